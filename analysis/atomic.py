@@ -1,0 +1,44 @@
+"""Files and folders that appear whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden name to write a file or folder to; on success it becomes `path`.
+
+    A path has one writer at a time, so the name is fixed and a killed writer's draft is cleared by the next.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.draft")
+    _remove(draft)
+    try:
+        yield draft
+        _flush(draft)
+        if path.is_dir():
+            # A folder cannot be renamed over another.
+            old = path.with_name(f".{path.name}.old")
+            _remove(old)
+            _remove(path.rename(old))
+        draft.replace(path)
+    finally:
+        _remove(draft)
+
+
+def _flush(path: Path) -> None:
+    """Reach the disk before the rename does, or a power cut can leave an empty file under the final name."""
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb") as handle:
+                os.fsync(handle.fileno())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,153 @@
+"""The one definition of a run's paths, its columns and its format version."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+FORMAT_VERSION = 1
+
+RUNS_FOLDER = Path("runs")
+DEFAULT_EXPERIMENT = "main"
+MASK = "[MASK]"
+
+KINDS = ("super", "sub", "class")
+TARGETS = ("correct", "control")
+MOMENTS = ("prior", "sham", "posterior")
+
+# Arrow's type names, in the order of the file.
+OBSERVATION_COLUMNS = {
+    "model": "string",
+    "step": "int64",
+    "optimizer_state": "string",
+    "trial": "int64",
+    "background": "int64",
+    "item": "int64",
+    "category": "string",
+    "relation": "string",
+    "premise": "string",
+    "hypothesis": "string",
+    "target": "string",
+    "prompt": "string",
+    "object": "string",
+    **{f"{moment}_logp": "float64" for moment in MOMENTS},
+    **{f"{moment}_rank": "float64" for moment in MOMENTS},
+}
+
+
+class ResultsError(Exception):
+    """Stored results are missing or unreadable. The message gives the cause and the fix."""
+
+
+def _step_name(step: int) -> str:
+    return f"step-{step:07d}"
+
+
+def _steps_in(folder: Path) -> list[int]:
+    names = (re.fullmatch(r"step-(\d+)", path.name) for path in folder.glob("step-*"))
+    return sorted(int(name[1]) for name in names if name)
+
+
+@dataclass(frozen=True)
+class ExperimentPaths:
+    root: Path
+
+    @property
+    def name(self) -> str:
+        return self.root.name
+
+    @property
+    def record(self) -> Path:
+        return self.root / "experiment.json"
+
+    @property
+    def items(self) -> Path:
+        return self.root / "items.csv"
+
+    def part(self, step: int, number: int) -> Path:
+        return self.root / _step_name(step) / f"part-{number:05d}.parquet"
+
+    def parts(self, step: int) -> list[Path]:
+        return sorted((self.root / _step_name(step)).glob("part-*.parquet"))
+
+    def started_steps(self) -> list[int]:
+        return [step for step in _steps_in(self.root) if self.parts(step)]
+
+
+@dataclass(frozen=True)
+class RunPaths:
+    root: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.root / "run.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics.jsonl"
+
+    @property
+    def tokens(self) -> Path:
+        return self.root / "tokens"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.root / "checkpoints" / _step_name(step)
+
+    def saved_steps(self) -> list[int]:
+        return _steps_in(self.root / "checkpoints")
+
+    def experiment(self, name: str) -> ExperimentPaths:
+        return ExperimentPaths(self.root / "interventions" / name)
+
+    def experiments(self) -> list[ExperimentPaths]:
+        found = (self.experiment(path.name) for path in (self.root / "interventions").glob("[!.]*"))
+        recorded = (experiment for experiment in found if experiment.record.is_file())
+        return sorted(recorded, key=lambda paths: (paths.name != DEFAULT_EXPERIMENT, paths.name))
+
+
+def find_run(folder: Path | None) -> RunPaths:
+    """The run in `folder`, or without one the run that was worked on last."""
+    if folder is None:
+        runs = [run for run in map(RunPaths, RUNS_FOLDER.glob("*")) if run.manifest.is_file()]
+        if not runs:
+            raise ResultsError(
+                f"There is no run in {RUNS_FOLDER}/. Start one with `dsprobe study`, or name a run's folder."
+            )
+        return max(runs, key=lambda run: run.manifest.stat().st_mtime_ns)
+    if not RunPaths(folder).manifest.is_file():
+        raise ResultsError(
+            f"{folder} is not a run: it has no run.json. Check the path, "
+            f"or start a run there with `dsprobe study --run {folder}`."
+        )
+    return RunPaths(folder)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Read one of a run's versioned JSON files."""
+    try:
+        record = json.loads(path.read_bytes())
+        version = record["format_version"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ResultsError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+    if version != FORMAT_VERSION:
+        raise ResultsError(
+            f"{path} has format version {version}, and this dsprobe reads version {FORMAT_VERSION}. "
+            "Upgrade dsprobe."
+        )
+    return record
+
+
+def read_metrics(run: RunPaths) -> list[dict[str, Any]]:
+    if not run.metrics.is_file():
+        return []
+    # What follows the last newline is empty, or a line that a kill cut short.
+    lines = run.metrics.read_bytes().split(b"\n")[:-1]
+    try:
+        return [json.loads(line) for line in lines]
+    except ValueError as error:
+        raise ResultsError(f"{run.metrics} is damaged ({error}). Restore it from a copy.") from error

@@ -1,0 +1,1 @@
+"""Shows how a language model acquires knowledge while it pre-trains."""

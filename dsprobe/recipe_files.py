@@ -1,0 +1,118 @@
+"""Recipes from YAML, with dotted overrides."""
+
+import copy
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from dsprobe.errors import UserError, suggest
+from dsprobe.files import read_text
+from dsprobe.recipe import Recipe
+
+DEFAULT_RECIPE = "demo"
+_BUILT_IN = {path.stem: path for path in (Path(__file__).parent / "recipes").glob("*.yaml")}
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves scalars as text for pydantic to convert, so that `1e-4` is a number and `no` stays a word."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        is_null = node.style is None and node.value in ("", "~", "null")
+        return None if is_null else super().construct_scalar(node)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        seen = []
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            seen.append(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_recipe(name: str) -> Recipe:
+    """A built-in recipe by name, or a YAML file, which may say that it `extends` a built-in one."""
+    path = _BUILT_IN.get(name, Path(name))
+    if not path.is_file():
+        raise UserError(f"The recipe {name} is neither a file nor built in. {suggest(name, _BUILT_IN)}")
+    written = _parse(read_text(path), str(path))
+    if not isinstance(written, dict):
+        raise UserError(f"{path} holds no settings. A recipe has sections, such as `training:`.")
+    parent = written.pop("extends", None)
+    if parent is not None and str(parent) not in _BUILT_IN:
+        raise UserError(f"{path} extends {parent}, which is not built in. {suggest(str(parent), _BUILT_IN)}")
+    return override(load_recipe(parent) if parent else Recipe(), flatten(written), str(path))
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`KEY=VALUE` strings, with each value read as YAML."""
+    changes = {}
+    for assignment in assignments:
+        match = re.fullmatch(r"\s*([^=\s]+)\s*=(.+)", assignment)
+        if not match:
+            raise UserError(f"--set {assignment} is not KEY=VALUE. Write, say, --set training.steps=1000.")
+        changes[match[1]] = _parse(match[2], f"--set {assignment}")
+    return flatten(changes)
+
+
+def override(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
+    settings = recipe.model_dump()
+    known = flatten(settings)
+    for key, value in changes.items():
+        if key in settings and key not in known:
+            raise UserError(f"{origin}: {key} is a section. Set its keys: {', '.join(settings[key])}.")
+        if key not in known:
+            raise UserError(f"{origin}: there is no setting {key}. {_suggest_setting(key, known)}")
+        set_dotted(settings, key, copy.deepcopy(value))
+    try:
+        return Recipe.model_validate(settings)
+    except ValidationError as error:
+        raise UserError(f"{origin}: {describe_invalid(error)}") from None
+
+
+def _suggest_setting(key: str, known: Iterable[str]) -> str:
+    same_name = [setting for setting in known if setting.endswith("." + key.rsplit(".", 1)[-1])]
+    return f"Did you mean {' or '.join(same_name)}?" if same_name else suggest(key, known)
+
+
+def describe_invalid(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    reason = problem["msg"].removeprefix("Value error, ")
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    return f"{key} cannot be {problem['input']!r}. {reason}." if key else f"{reason}."
+
+
+def _parse(text: str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}," if error.problem_mark and "\n" in text else ""
+        raise UserError(f"{origin}{line} is not valid YAML: {error.problem}. Mend it there.") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}.") from None
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} as {"a.b": 1}."""
+    flat = {}
+    for key, value in nested.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def set_dotted(nested: dict[str, Any], key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        nested = nested.setdefault(section, {})
+    nested[name] = value
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """One phrase for each setting that differs between two nested dictionaries."""
+    old, new = flatten(stored), flatten(wanted)
+    return [
+        f"{key} was {old.get(key)}, now {new.get(key)}" for key in old | new if old.get(key) != new.get(key)
+    ]

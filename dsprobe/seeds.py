@@ -1,0 +1,13 @@
+"""Randomness addressed by name, so that no draw depends on the draws before it."""
+
+import hashlib
+
+import numpy as np
+
+
+def derive_seed(*key: int | str) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest(), "little")
+
+
+def generator(*key: int | str) -> np.random.Generator:
+    return np.random.default_rng(derive_seed(*key))
