@@ -1,0 +1,36 @@
+"""A new order for every epoch, computed one position at a time so that it takes no memory."""
+
+import numpy as np
+
+from dsprobe.seeds import generator
+
+_ROUNDS = 6
+
+
+def shuffled(positions: np.ndarray, count: int, *key: int | str) -> np.ndarray:
+    """Which of `count` things stands at each position of an endless sequence of shuffled epochs."""
+    epochs, places = np.divmod(positions, count)
+    for epoch in np.unique(epochs):
+        round_keys = generator(*key, int(epoch)).integers(2**64, size=_ROUNDS, dtype=np.uint64)
+        places[epochs == epoch] = _permute(places[epochs == epoch], count, round_keys)
+    return places
+
+
+def _permute(places: np.ndarray, count: int, round_keys: np.ndarray) -> np.ndarray:
+    """A Feistel network permutes a power of four; repeating it on what lands outside keeps it one to one."""
+    half_bits = max((count - 1).bit_length() + 1, 2) // 2
+    values = places.astype(np.uint64)
+    outside = np.ones(len(values), bool)
+    while outside.any():
+        left, right = np.divmod(values[outside], np.uint64(1 << half_bits))
+        for round_key in round_keys:
+            left, right = right, left ^ (_scramble(right + round_key) >> (64 - half_bits))
+        values[outside] = (left << half_bits) | right
+        outside = values >= count
+    return values.astype(np.int64)
+
+
+def _scramble(values: np.ndarray) -> np.ndarray:
+    golden_ratio = np.uint64(0x9E3779B97F4A7C15)
+    values = values * golden_ratio
+    return (values ^ (values >> 32)) * golden_ratio

@@ -1,0 +1,74 @@
+"""Documents cut into spans: the runs of whole sentences that fill one row each."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from analysis.atomic import replacing
+from dsprobe.corpus.store import TokenStore
+
+SPECIAL_TOKENS_IN_A_PAIR = 3
+_COUNTING_BLOCK = 1 << 22
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Each row of `training` and `held_out` is a first sentence and the sentence after the last."""
+
+    training: np.ndarray
+    held_out: np.ndarray
+    training_token_counts: np.ndarray
+
+
+def ensure_spans(store: TokenStore, length: int, held_out: float, vocabulary_size: int) -> Spans:
+    """Cut the store for rows of `length` tokens, once, and map the result."""
+    folder = store.folder / f"spans-{length}-{held_out}"
+    if not folder.is_dir():
+        _write_spans(folder, store, length, held_out, vocabulary_size)
+    names = ("training", "held_out", "training_token_counts")
+    return Spans(*(np.load(folder / f"{name}.npy", mmap_mode="r") for name in names))
+
+
+def _write_spans(folder: Path, store: TokenStore, length: int, held_out: float, vocabulary_size: int) -> None:
+    pairable = np.flatnonzero(np.diff(store.document_bounds) >= 2)
+    is_held_out = _choose_held_out(store.document_hashes[pairable], held_out)
+    room = length - SPECIAL_TOKENS_IN_A_PAIR
+    with replacing(folder) as draft:
+        draft.mkdir()
+        np.save(draft / "training.npy", _cut(store, pairable[~is_held_out], room))
+        np.save(draft / "held_out.npy", _cut(store, pairable[is_held_out], room))
+        np.save(draft / "training_token_counts.npy", _count(store, pairable[~is_held_out], vocabulary_size))
+
+
+def _choose_held_out(hashes: np.ndarray, share: float) -> np.ndarray:
+    """By the hash of the text, so that copies of a document fall on one side whatever the seed."""
+    distinct = np.unique(hashes)
+    wanted = min(max(round(share * len(distinct)), 1) if share else 0, len(distinct) - 1)
+    return hashes < distinct[wanted]
+
+
+def _cut(store: TokenStore, documents: np.ndarray, room: int) -> np.ndarray:
+    """Cut all the documents at once, one span of each in every round."""
+    bounds = store.sentence_bounds
+    first, stop = store.document_bounds[documents], store.document_bounds[documents + 1]
+    rounds = [np.empty((0, 2), np.int64)]
+    while len(first):
+        # A last sentence that is left alone is paired with the one before it.
+        first = np.minimum(first, stop - 2)
+        fitting = np.searchsorted(bounds, bounds[first] + room, side="right") - 1
+        end = np.clip(fitting, first + 2, stop)
+        rounds.append(np.stack([first, end], axis=1))
+        first, stop = end[end < stop], stop[end < stop]
+    spans = np.concatenate(rounds)
+    return spans[np.argsort(spans[:, 0], kind="stable")]
+
+
+def _count(store: TokenStore, documents: np.ndarray, vocabulary_size: int) -> np.ndarray:
+    counts = np.zeros(vocabulary_size, np.int64)
+    for neighbours in np.split(documents, np.flatnonzero(np.diff(documents) > 1) + 1):
+        start, stop = store.sentence_bounds[store.document_bounds[[neighbours[0], neighbours[-1] + 1]]]
+        for block in range(start, stop, _COUNTING_BLOCK):
+            found = np.bincount(store.tokens[block : min(block + _COUNTING_BLOCK, stop)])
+            counts[: len(found)] += found
+    return counts
