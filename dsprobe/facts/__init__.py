@@ -1,0 +1,1 @@
+"""Items to inject: where they come from, their controls, and their wording."""
