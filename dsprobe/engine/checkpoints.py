@@ -1,0 +1,57 @@
+"""Checkpoints: a transformers folder, plus Adam's moments and the counts. Nothing is pickled."""
+
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load_file, save_file
+from transformers import PretrainedConfig, PreTrainedTokenizerBase
+
+from analysis.atomic import replacing
+from analysis.schema import read_record
+from dsprobe.engine.state import MOMENTS, TrainingState
+from dsprobe.errors import UserError
+from dsprobe.files import file_sha256, write_record
+
+_WEIGHTS = "model.safetensors"
+_OPTIMIZER = "optimizer.safetensors"
+_RECORD = "state.json"
+
+
+def save_checkpoint(
+    folder: Path,
+    state: TrainingState,
+    config: PretrainedConfig,
+    tokenizer: PreTrainedTokenizerBase,
+    provenance: dict[str, Any],
+) -> None:
+    with replacing(folder) as draft:
+        config.save_pretrained(draft)
+        tokenizer.save_pretrained(draft)
+        save_file(state.weights, draft / _WEIGHTS, metadata={"format": "pt"})
+        moments = {
+            f"{moment}/{name}": state.moments[moment][name] for moment in MOMENTS for name in state.weights
+        }
+        save_file(moments, draft / _OPTIMIZER)
+        counts = {"step": state.step, "adam_step": state.adam_step, "loss_scaler": state.loss_scaler}
+        hashes = {file.name: file_sha256(file) for file in sorted(draft.iterdir())}
+        write_record(draft / _RECORD, {**counts, **provenance, "sha256": hashes})
+
+
+def load_checkpoint(folder: Path, step: int) -> TrainingState:
+    record = read_record(folder / _RECORD)
+    if record["step"] != step:
+        raise UserError(f"{folder} holds the checkpoint of step {record['step']}. Move it out of the run.")
+    for name, sha256 in record["sha256"].items():
+        if not (folder / name).is_file() or file_sha256(folder / name) != sha256:
+            raise UserError(
+                f"{folder / name} is missing or has changed since it was saved. "
+                "Restore it from a copy, or move this checkpoint and any later ones out of the run."
+            )
+    weights, moments = load_file(folder / _WEIGHTS), load_file(folder / _OPTIMIZER)
+    return TrainingState(
+        weights,
+        {moment: {name: moments[f"{moment}/{name}"] for name in weights} for moment in MOMENTS},
+        step,
+        record["adam_step"],
+        record["loss_scaler"],
+    )

@@ -1,0 +1,96 @@
+"""An engine's whole state: by parameter name for checkpoints, and in place for rolling back."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from dsprobe.engine.library import deepspeed
+from dsprobe.engine.update import Engine
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+_LOSS_SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    """fp32 tensors by parameter name, the same whatever the precision and the number of ranks."""
+
+    weights: dict[str, Tensor]
+    moments: dict[str, dict[str, Tensor]]  # by moment, then by name
+    step: int  # batches seen
+    adam_step: int  # updates applied, which is fewer after an overflow
+    loss_scaler: dict[str, float]
+
+
+def initial_state(model: nn.Module) -> TrainingState:
+    """Take this before the engine starts, which in fp16 would round the weights."""
+    weights = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
+    zeros = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+    return TrainingState(weights, dict.fromkeys(MOMENTS, zeros), step=0, adam_step=0, loss_scaler={})
+
+
+def read_state(engine: Engine) -> TrainingState:
+    """A collective: every rank has to call it."""
+    parameters = dict(engine.model.named_parameters())
+    get_weight = deepspeed.utils.safe_get_full_fp32_param
+    get_moment = deepspeed.utils.safe_get_full_optimizer_state
+    scaler = engine.zero.loss_scaler
+    return TrainingState(
+        weights={name: get_weight(parameter).cpu() for name, parameter in parameters.items()},
+        moments={
+            moment: {name: get_moment(parameter, moment).cpu() for name, parameter in parameters.items()}
+            for moment in MOMENTS
+        },
+        step=engine.deepspeed.global_steps,
+        adam_step=int(_adam_states(engine)[0]["step"]),
+        loss_scaler={name: getattr(scaler, name) for name in _LOSS_SCALER_FIELDS} if scaler.dynamic else {},
+    )
+
+
+@torch.no_grad()
+def load_state(engine: Engine, state: TrainingState) -> None:
+    zero = engine.zero
+    is_torch_adam = isinstance(zero.optimizer, torch.optim.AdamW)
+    # Adam makes its state at its first step, and ZeRO links it to the parameters only then.
+    for partition in zero.single_partition_of_fp32_groups:
+        step = partition.new_tensor(state.adam_step) if is_torch_adam else state.adam_step
+        zero.optimizer.state[partition] = {
+            "step": step,
+            **{name: torch.zeros_like(partition) for name in MOMENTS},
+        }
+    zero._relink_hp_params_optimizer_state()
+    for name, parameter in engine.model.named_parameters():
+        deepspeed.utils.safe_set_full_fp32_param(parameter, state.weights[name])
+        for moment in MOMENTS:
+            deepspeed.utils.safe_set_full_optimizer_state(parameter, state.moments[moment][name], moment)
+    zero.update_lp_params()  # Even in fp32 the working weights are a separate copy.
+
+    if zero.loss_scaler.dynamic:
+        for name in _LOSS_SCALER_FIELDS:
+            setattr(zero.loss_scaler, name, state.loss_scaler.get(name, getattr(zero.loss_scaler, name)))
+    engine.deepspeed.global_steps = state.step
+    engine.deepspeed.skipped_steps = state.step - state.adam_step
+    engine.deepspeed.global_samples = state.step * engine.deepspeed.train_batch_size()
+
+
+class Snapshot:
+    """A copy of all that an update of the probing engine changes: fp32 with torch's Adam has no other state."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._zero = engine.zero
+        adam_tensors = (tensor for state in _adam_states(engine) for tensor in state.values())
+        self._live = [*engine.zero.single_partition_of_fp32_groups, *adam_tensors]
+        self._saved = [tensor.detach().clone() for tensor in self._live]
+
+    @torch.no_grad()
+    def roll_back(self) -> None:
+        # In place: `load_state_dict` would alias the snapshot, and the next update would corrupt it.
+        torch._foreach_copy_(self._live, self._saved)
+        self._zero.update_lp_params()
+
+
+def _adam_states(engine: Engine) -> list[dict[str, Tensor]]:
+    return [
+        engine.zero.optimizer.state[partition] for partition in engine.zero.single_partition_of_fp32_groups
+    ]

@@ -1,0 +1,114 @@
+"""The DeepSpeed engine, and the one update that pre-training and interventions share."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dsprobe.engine.config import Config
+from dsprobe.engine.library import deepspeed
+from dsprobe.errors import UserError
+from dsprobe.machine import keep_freed_memory
+
+# Computes one micro-batch's part of the whole batch's loss.
+LossShare = Callable[[], Tensor]
+
+
+class _Wrapper(nn.Module):
+    """The engine has to see the forward pass, but need not know what it computes."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, share: LossShare) -> Tensor:
+        return share()
+
+
+@dataclass(frozen=True)
+class Engine:
+    model: Any  # a transformers model
+    deepspeed: Any
+
+    @property
+    def zero(self) -> Any:
+        """The ZeRO optimizer, which holds this rank's partition of the fp32 weights and of Adam's state."""
+        return self.deepspeed.optimizer
+
+    def update(self, shares: Iterable[LossShare]) -> bool:
+        """Step on the sum of all ranks' shares. False if the engine skipped it for a non-finite gradient."""
+        for share in shares:
+            # DeepSpeed would average over micro-batches and over ranks; the shares are to be added.
+            self.deepspeed.backward(self.deepspeed(share) * self.deepspeed.world_size, scale_wrt_gas=False)
+            self._step()
+        return bool(self.deepspeed.was_step_applied())
+
+    def _step(self) -> None:
+        try:
+            self.deepspeed.step()
+        except Exception as error:  # DeepSpeed raises the bare class.
+            if "loss scale already at minimum" not in str(error):
+                raise
+            raise UserError(
+                "Gradients overflow even at the smallest loss scale. "
+                "Start a run with a lower training.learning_rate, or go on with ds_configs/bf16.json."
+            ) from error
+
+    def schedule(self, updates_done: int) -> float:
+        """Set the next update's rate from the step alone, so that neither an overflow nor a resume shifts it."""
+        self.deepspeed.lr_scheduler.step(updates_done)
+        return float(self.deepspeed.get_lr()[0])
+
+
+@contextmanager
+def start_engine(model: nn.Module, config: Config) -> Iterator[Engine]:
+    """Needs a process group. The engine takes over the model's parameters, in the config's precision."""
+    keep_freed_memory()
+    accelerator = deepspeed.accelerator.get_accelerator()
+    if config["fp16"]["enabled"] and accelerator.device_name() == "cpu":
+        accelerator.is_fp16_supported = lambda: True  # Slow, but the recipe has forbidden the fallback.
+    # Biases and layer norms, the only vectors in the model, take no weight decay.
+    groups = [
+        {"params": [parameter for parameter in model.parameters() if parameter.ndim > 1]},
+        {
+            "params": [parameter for parameter in model.parameters() if parameter.ndim == 1],
+            "weight_decay": 0.0,
+        },
+    ]
+    engine, *_ = deepspeed.initialize(
+        model=_Wrapper(model), model_parameters=groups, config=copy.deepcopy(config)
+    )
+    try:
+        yield Engine(model, engine)
+    finally:
+        engine.destroy()
+
+
+def gradient(model: nn.Module, shares: Iterable[LossShare]) -> list[Tensor]:
+    """The gradient of a sum of shares, taken behind the engine's back so that it can be used again."""
+    parameters = list(model.parameters())
+    total = [torch.zeros_like(parameter) for parameter in parameters]
+    for share in shares:
+        torch._foreach_add_(total, torch.autograd.grad(share(), parameters, materialize_grads=True))
+    return total
+
+
+def loss_with_gradient(model: nn.Module, known: Sequence[Tensor]) -> Tensor:
+    """A loss of 0 whose gradient is `known`. ZeRO only takes gradients that arrive through the graph."""
+    return _KnownGradient.apply(known, *model.parameters())
+
+
+class _KnownGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, known: Sequence[Tensor], *parameters: Tensor) -> Tensor:
+        context.known = known
+        return parameters[0].new_zeros(())
+
+    @staticmethod
+    def backward(context: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        # The product is also a copy, which ZeRO is free to scale in place.
+        return None, *(tensor * upstream[0] for tensor in context.known)

@@ -1,0 +1,1 @@
+"""Interventions: one update on a batch with injected premises, at every checkpoint."""

@@ -1,0 +1,137 @@
+"""An experiment: items, trials and settings, fixed on disk before its first observation."""
+
+import itertools
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from transformers import PreTrainedTokenizerBase
+
+from analysis.schema import ExperimentPaths, RunPaths, read_record
+from dsprobe.console import say
+from dsprobe.errors import UserError
+from dsprobe.facts.items import Item, read_items, write_items
+from dsprobe.facts.selection import select_items
+from dsprobe.files import file_sha256, write_record
+from dsprobe.intervene.plan import Trial, plan_trials
+from dsprobe.recipe import FactSettings, Recipe, TrialSettings
+from dsprobe.recipe_files import differences
+from dsprobe.runs import package_versions
+
+# Bounds the work that a stop can lose.
+_MOST_TRIALS_IN_A_PART = 40
+
+
+@dataclass(frozen=True)
+class Experiment:
+    facts: FactSettings
+    settings: TrialSettings
+    batch_size: int
+    items: list[Item]
+    trials: list[Trial]
+    tally: list[tuple[str, int]]
+    source_sha256: str | None
+
+    @classmethod
+    def design(cls, recipe: Recipe, tokenizer: PreTrainedTokenizerBase) -> Self:
+        if recipe.trials.premises >= recipe.trial_batch_size:
+            raise UserError(
+                f"{recipe.trials.premises} premises leave no background in a batch of {recipe.trial_batch_size}. "
+                "Lower trials.premises or raise trials.batch_size."
+            )
+        selection = select_items(recipe.facts, tokenizer)
+        trials = plan_trials(selection.items, recipe.trials, recipe.facts.rules)
+        say(f"Facts: {selection.tally}.")
+        return cls(
+            recipe.facts,
+            recipe.trials,
+            recipe.trial_batch_size,
+            selection.items,
+            trials,
+            selection.tally.steps,
+            _source_sha256(recipe.facts),
+        )
+
+    @classmethod
+    def read(cls, paths: ExperimentPaths) -> Self:
+        record = read_record(paths.record)
+        if not paths.items.is_file() or file_sha256(paths.items) != record["items_sha256"]:
+            raise UserError(f"{paths.items} is missing or was edited. Restore it, or start anew with --name.")
+        return cls(
+            FactSettings(**record["facts"]),
+            TrialSettings(**record["trials"]),
+            record["batch_size"],
+            read_items(paths.items),
+            [Trial(**trial) for trial in record["plan"]],
+            [(description, count) for description, count in record["tally"]],
+            record["source_sha256"],
+        )
+
+    def write(self, paths: ExperimentPaths) -> None:
+        paths.record.unlink(missing_ok=True)
+        write_items(paths.items, self.items)
+        record = {
+            "facts": self.facts.model_dump(),
+            "trials": self.settings.model_dump(),
+            "batch_size": self.batch_size,
+            "tally": self.tally,
+            "source_sha256": self.source_sha256,
+            "items_sha256": file_sha256(paths.items),
+            "packages": package_versions(),
+            "parts": len(self.parts()),
+            "plan": [asdict(trial) for trial in self.trials],
+        }
+        write_record(paths.record, record)
+
+    def parts(self) -> list[list[Trial]]:
+        """The trials of each observations file. They share a background."""
+        parts = []
+        for _, grouped in itertools.groupby(self.trials, key=lambda trial: trial.background):
+            trials = list(grouped)
+            parts += [
+                trials[i : i + _MOST_TRIALS_IN_A_PART] for i in range(0, len(trials), _MOST_TRIALS_IN_A_PART)
+            ]
+        return parts
+
+
+def experiment_paths(run: RunPaths, name: str) -> ExperimentPaths:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise UserError(
+            f"An experiment cannot be called {name!r}. Use letters, digits, dots and hyphens in --name."
+        )
+    return run.experiment(name)
+
+
+def design_unless_stored(
+    paths: ExperimentPaths, recipe: Recipe, tokenizer: PreTrainedTokenizerBase
+) -> Experiment | None:
+    """The experiment to write, or None if the stored one stands. One with observations cannot change."""
+    if not paths.record.is_file():
+        if paths.started_steps():
+            raise UserError(f"{paths.record} is missing. Restore it from a copy, or start anew with --name.")
+        return Experiment.design(recipe, tokenizer)
+    stored = Experiment.read(paths)
+    changed = differences(_defining(stored.facts, stored.settings), _defining(recipe.facts, recipe.trials))
+    is_same_file = _source_sha256(recipe.facts) in (stored.source_sha256, None)
+    if not changed and is_same_file and stored.facts.source == recipe.facts.source:
+        return None
+    if not paths.started_steps():
+        return Experiment.design(recipe, tokenizer)
+    if not changed and select_items(recipe.facts, tokenizer).items != stored.items:
+        changed = [f"{recipe.facts.source} gives other items"]
+    if changed:
+        raise UserError(
+            f"The experiment {paths.root} was started with other settings: {'; '.join(changed)}. "
+            "Put them back, or start another with `dsprobe intervene --name NAME`."
+        )
+    return None
+
+
+def _source_sha256(facts: FactSettings) -> str | None:
+    path = Path(facts.source).expanduser()
+    return file_sha256(path) if path.is_file() else None
+
+
+def _defining(facts: FactSettings, trials: TrialSettings) -> dict[str, Any]:
+    return {"facts": facts.model_dump(exclude={"source"}), "trials": trials.model_dump()}

@@ -1,0 +1,1 @@
+"""A fast pass over the parameters of a stock transformers BERT, its loss, and cloze scoring."""

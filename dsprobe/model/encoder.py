@@ -1,0 +1,64 @@
+"""BERT's forward pass with no compute on padding, and the last layer only where it is read."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import BertLayer, BertModel
+
+from dsprobe.corpus.batches import Batch
+from dsprobe.model.attention import Attend, plan_attention
+from dsprobe.model.dropout import Dropout
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=True)
+
+
+def encode(bert: BertModel, batch: Batch, is_read: np.ndarray, dropout: Dropout | None = None) -> Tensor:
+    """The final hidden states where `is_read`, in the order of `tokens[is_read]`."""
+    config, device = bert.config, bert.device
+
+    def drop(hidden: Tensor) -> Tensor:
+        return dropout(hidden, config.hidden_dropout_prob) if dropout else hidden
+
+    # Sorted rows put equal shapes side by side for the attention.
+    order = np.lexsort((is_read.sum(axis=1), batch.lengths))
+    batch, is_read = batch[order], is_read[order]
+    read_counts = is_read.sum(axis=1)
+    is_token = np.arange(batch.tokens.shape[1]) < batch.lengths[:, None]
+
+    embeddings = bert.embeddings
+    hidden = (
+        embeddings.word_embeddings(to_device(batch.tokens[is_token], device))
+        + embeddings.token_type_embeddings(to_device(batch.segments[is_token], device))
+        + embeddings.position_embeddings(to_device(is_token.nonzero()[1], device))
+    )
+    hidden = drop(embeddings.LayerNorm(hidden))
+
+    *inner_layers, last_layer = bert.encoder.layer
+    attend = plan_attention(
+        batch.lengths, batch.lengths, dropout, config.attention_probs_dropout_prob, device
+    )
+    for layer in inner_layers:
+        hidden = _layer(layer, hidden, hidden, attend, drop)
+    attend = plan_attention(read_counts, batch.lengths, dropout, config.attention_probs_dropout_prob, device)
+    read = hidden.index_select(0, to_device(np.flatnonzero(is_read[is_token]), device))
+    hidden = _layer(last_layer, read, hidden, attend, drop)
+    return hidden.index_select(0, to_device(order.repeat(read_counts).argsort(kind="stable"), device))
+
+
+def _layer(
+    layer: BertLayer, hidden: Tensor, context: Tensor, attend: Attend, drop: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """One transformer layer for the positions in `hidden`, which attend to all those in `context`."""
+    attention, projection = layer.attention.self, layer.attention.output
+    heads = (attention.num_attention_heads, attention.attention_head_size)
+    attended = attend(
+        attention.query(hidden).unflatten(1, heads),
+        attention.key(context).unflatten(1, heads),
+        attention.value(context).unflatten(1, heads),
+    )
+    hidden = projection.LayerNorm(hidden + drop(projection.dense(attended.flatten(1))))
+    return layer.output.LayerNorm(hidden + drop(layer.output.dense(layer.intermediate(hidden))))

@@ -1,0 +1,79 @@
+"""metrics.jsonl: training losses averaged over the steps since the previous line."""
+
+import json
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from analysis.atomic import replacing
+from analysis.schema import RunPaths, read_metrics
+from dsprobe.corpus.batches import Batch
+from dsprobe.engine.ranks import Ranks
+from dsprobe.model.loss import Losses
+
+
+@dataclass
+class Window:
+    # Kept on the device, so that a step does not wait for it.
+    sums: list[Tensor] = field(default_factory=list)
+    targets: int = 0
+    rows: int = 0
+    tokens: int = 0
+    skipped_steps: int = 0
+    rate: float = 0.0
+    opened: float = field(default_factory=time.perf_counter)
+
+    def add_losses(self, losses: Losses) -> None:
+        """This rank's own micro-batch."""
+        parts = (losses.mlm, losses.sop, losses.sop_correct)
+        self.sums.append(torch.stack([part.detach().sum(dtype=torch.float64) for part in parts]))
+
+    def add_step(self, batch: Batch, rate: float, applied: bool) -> None:
+        """The whole batch of all ranks."""
+        self.targets += batch.target_count
+        self.rows += len(batch)
+        self.tokens += int(batch.lengths.sum())
+        self.skipped_steps += not applied
+        self.rate = rate
+
+    def close(self, ranks: Ranks) -> dict[str, float]:
+        """A collective."""
+        if not self.rows:
+            return {}
+        mlm, sop, sop_correct = ranks.sum(torch.stack(self.sums).sum(dim=0)).tolist()
+        return {
+            "rate": self.rate,
+            "mlm_loss": mlm / max(self.targets, 1),
+            "sop_loss": sop / self.rows,
+            "sop_accuracy": sop_correct / self.rows,
+            "skipped_steps": self.skipped_steps,
+            "tokens_per_second": round(self.tokens / (time.perf_counter() - self.opened)),
+        }
+
+
+def status_line(metrics: dict[str, Any]) -> str:
+    return f", MLM loss {metrics['mlm_loss']:.3f}" if "mlm_loss" in metrics else ""
+
+
+def append_metrics(run: RunPaths, metrics: dict[str, Any]) -> None:
+    with run.metrics.open("a") as file:
+        file.write(_line(metrics))
+
+
+def drop_metrics_from(run: RunPaths, step: int) -> None:
+    """Forget the steps that a stopped run logged but did not save, since they are about to be taken again."""
+    kept = [metrics for metrics in read_metrics(run) if metrics["step"] < step]
+    with replacing(run.metrics) as draft:
+        draft.write_text("".join(map(_line, kept)))
+
+
+def _line(metrics: dict[str, Any]) -> str:
+    # JSON has no NaN, and an fp16 pass can overflow.
+    finite = {
+        name: value if value is not None and math.isfinite(value) else None for name, value in metrics.items()
+    }
+    return json.dumps(finite) + "\n"
