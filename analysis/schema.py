@@ -10,6 +10,7 @@ FORMAT_VERSION = 1
 
 RUNS_FOLDER = Path("runs")
 DEFAULT_EXPERIMENT = "main"
+CHECKPOINT_RECORD = "state.json"
 MASK = "[MASK]"
 
 KINDS = ("super", "sub", "class")
@@ -98,6 +99,11 @@ class RunPaths:
     def checkpoint(self, step: int) -> Path:
         return self.root / "checkpoints" / _step_name(step)
 
+    def checkpoint_sha256(self, step: int) -> str:
+        """Names a checkpoint's weights and moments together."""
+        hashes = read_record(self.checkpoint(step) / CHECKPOINT_RECORD)["sha256"]
+        return "+".join(hashes[name] for name in sorted(hashes) if name.endswith(".safetensors"))
+
     def saved_steps(self) -> list[int]:
         return _steps_in(self.root / "checkpoints")
 
@@ -134,12 +140,16 @@ def read_record(path: Path) -> dict[str, Any]:
         version = record["format_version"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ResultsError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+    require_version(path, version)
+    return record
+
+
+def require_version(path: Path, version: int) -> None:
     if version != FORMAT_VERSION:
         raise ResultsError(
             f"{path} has format version {version}, and this dsprobe reads version {FORMAT_VERSION}. "
             "Upgrade dsprobe."
         )
-    return record
 
 
 def read_metrics(run: RunPaths) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from analysis.parts import read_step
 from analysis.schema import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
 from dsprobe.console import say
 from dsprobe.corpus.batches import Corpus
@@ -86,6 +87,8 @@ def prepare_experiment(request: Request, run: RunPaths, paths: ExperimentPaths) 
         raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare --run {run.root}`.")
     if experiment := design_unless_stored(paths, recipe, Corpus.open(run.tokens, recipe).tokenizer):
         experiment.write(paths)
+    for step in paths.started_steps():
+        read_step(run, paths, step, columns=[])  # New parts must not join damaged or outdated ones.
     run.manifest.touch()  # Makes this the newest run, for the report.
 
 

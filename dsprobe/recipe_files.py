@@ -63,6 +63,8 @@ def override(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
     known = flatten(settings)
     for key, value in changes.items():
         if key in settings and key not in known:
+            if not value:  # An empty section changes nothing.
+                continue
             raise UserError(f"{origin}: {key} is a section. Set its keys: {', '.join(settings[key])}.")
         if key not in known:
             raise UserError(f"{origin}: there is no setting {key}. {_suggest_setting(key, known)}")
@@ -99,7 +101,8 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """{"a": {"b": 1}} as {"a.b": 1}."""
     flat = {}
     for key, value in nested.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+        is_section = isinstance(value, dict) and value
+        flat |= flatten(value, f"{prefix}{key}.") if is_section else {f"{prefix}{key}": value}
     return flat
 
 

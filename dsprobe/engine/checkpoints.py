@@ -7,14 +7,13 @@ from safetensors.torch import load_file, save_file
 from transformers import PretrainedConfig, PreTrainedTokenizerBase
 
 from analysis.atomic import replacing
-from analysis.schema import read_record
+from analysis.schema import CHECKPOINT_RECORD, read_record
 from dsprobe.engine.state import MOMENTS, TrainingState
 from dsprobe.errors import UserError
 from dsprobe.files import file_sha256, write_record
 
 _WEIGHTS = "model.safetensors"
 _OPTIMIZER = "optimizer.safetensors"
-_RECORD = "state.json"
 
 
 def save_checkpoint(
@@ -34,11 +33,11 @@ def save_checkpoint(
         save_file(moments, draft / _OPTIMIZER)
         counts = {"step": state.step, "adam_step": state.adam_step, "loss_scaler": state.loss_scaler}
         hashes = {file.name: file_sha256(file) for file in sorted(draft.iterdir())}
-        write_record(draft / _RECORD, {**counts, **provenance, "sha256": hashes})
+        write_record(draft / CHECKPOINT_RECORD, {**counts, **provenance, "sha256": hashes})
 
 
 def load_checkpoint(folder: Path, step: int) -> TrainingState:
-    record = read_record(folder / _RECORD)
+    record = read_record(folder / CHECKPOINT_RECORD)
     if record["step"] != step:
         raise UserError(f"{folder} holds the checkpoint of step {record['step']}. Move it out of the run.")
     for name, sha256 in record["sha256"].items():

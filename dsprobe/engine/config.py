@@ -112,6 +112,8 @@ def read_config(path: Path) -> Config:
 
 def _check(path: Path, key: str, value: Any) -> None:
     known = [*_FROM_RECIPE, *_CHOICES, *_AS_WRITTEN]
+    if value == {} and any(each.startswith(f"{key}.") for each in known):
+        return
     if key not in known:
         raise UserError(
             f"{path}: {key} is misspelt, or a setting that dsprobe does not support. {suggest(key, known)}"
@@ -128,7 +130,7 @@ def _check(path: Path, key: str, value: Any) -> None:
 
 
 def _written(config: Config) -> dict[str, Any]:
-    return {key: value for key, value in flatten(config).items() if value != AUTO}
+    return {key: value for key, value in flatten(config).items() if value not in (AUTO, {})}
 
 
 def with_written_values(recipe: Recipe, config: Config, ranks: int) -> Recipe:

@@ -16,7 +16,6 @@ from dsprobe.facts.wording import agreeing, opening_for, sentence
 T = TypeVar("T")
 
 _DOCUMENTS = 6000
-_SENTENCES_AFTER_THE_FIRST = 3
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def facts() -> FactSet:
 
 
 def documents() -> Iterator[str]:
-    """Each is about one subject: first its class, then some of its properties."""
+    """Each is about one subject: first its class, then its properties in any order."""
     # Python promises the same `random()` sequence in every version, and nothing more; numpy promises less.
     draws = random.Random(0)
 
@@ -73,7 +72,7 @@ def documents() -> Iterator[str]:
     subjects = list(_subjects())
     for _ in range(_DOCUMENTS):
         class_relation, *properties = pick(subjects).triples()
-        triples = [class_relation, *(pick(properties) for _ in range(_SENTENCES_AFTER_THE_FIRST))]
+        triples = [class_relation, *sorted(properties, key=lambda _: draws.random())]
         yield " ".join(claim(*triple) for triple in triples)
 
 

@@ -4,6 +4,7 @@ import itertools
 
 import torch
 
+from analysis.parts import write_part
 from analysis.schema import KINDS, ExperimentPaths, RunPaths
 from dsprobe.console import progress, say
 from dsprobe.corpus.batches import Corpus
@@ -14,7 +15,7 @@ from dsprobe.engine.update import start_engine
 from dsprobe.facts.cloze import make_cloze
 from dsprobe.facts.wording import statement
 from dsprobe.intervene.experiment import Experiment
-from dsprobe.intervene.observations import trial_rows, write_part
+from dsprobe.intervene.observations import trial_rows
 from dsprobe.intervene.plan import Trial
 from dsprobe.intervene.trial import Probe
 from dsprobe.model.bert import new_bert
@@ -46,6 +47,7 @@ def probe_checkpoints(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> No
     with lone_rank(), start_engine(model, config) as engine, progress("Intervening", total) as advance:
 
         def probe_checkpoint(step: int, parts: Parts) -> None:
+            probed = {"model": model_name, "step": step, "optimizer_state": "saved"}
             probe = Probe(engine, load_checkpoint(run.checkpoint(step), step), clozes, settings.seed)
             for number, part_numbers in itertools.groupby(parts, key=lambda part: parts[part][0].background):
                 batch = corpus.background_batch(
@@ -57,7 +59,9 @@ def probe_checkpoints(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> No
                     for trial, scores in zip(parts[part], probe.run(parts[part], background), strict=True):
                         rows.extend(trial_rows(trial, scores, experiment.items, statements))
                         advance(1, f"step {step:,}")
-                    write_part(paths.part(step, part), rows, model_name, step)
+                    write_part(
+                        paths.part(step, part), [probed | row for row in rows], run.checkpoint_sha256(step)
+                    )
 
         for step, parts in to_do.items():
             probe_checkpoint(step, parts)

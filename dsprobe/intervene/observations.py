@@ -1,21 +1,14 @@
 """Scores as rows of the observations table."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from analysis.atomic import replacing
-from analysis.schema import FORMAT_VERSION, KINDS, MOMENTS, OBSERVATION_COLUMNS, TARGETS
+from analysis.schema import KINDS, MOMENTS, TARGETS
 from dsprobe.facts.items import Item
 from dsprobe.facts.wording import Statement
 from dsprobe.intervene.plan import Trial
 from dsprobe.intervene.trial import TrialScores
-
-_SCHEMA = pa.schema(OBSERVATION_COLUMNS.items(), metadata={"format_version": str(FORMAT_VERSION)})
 
 
 def trial_rows(
@@ -40,10 +33,3 @@ def trial_rows(
                     **{f"{moment}_logp": found.logp[row, column] for moment, found in by_moment.items()},
                     **{f"{moment}_rank": found.rank[row, column] for moment, found in by_moment.items()},
                 }
-
-
-def write_part(path: Path, rows: Iterable[dict[str, Any]], model: str, step: int) -> None:
-    probed = {"model": model, "step": step, "optimizer_state": "saved"}
-    with replacing(path) as draft:
-        table = pa.Table.from_pylist([probed | row for row in rows], _SCHEMA)
-        pq.write_table(table, draft, compression="zstd", write_page_checksum=True)

@@ -3,7 +3,7 @@ model:
   tokenizer: from-corpus
   layers: 2
   hidden_size: 64
-  heads: 2
+  heads: 8
   intermediate_size: 256
   positions: 512
   dropout: 0
@@ -11,15 +11,14 @@ corpus:
   sources: [generated-world]
   held_out: 0.05
 training:
-  steps: 2_400
+  steps: 2_700
   batch_size: 64
   micro_batch_size: 64
-  length: 24
-  mask_rate: 0.25
-  learning_rate: 3e-3
+  length: 20
+  mask_rate: 0.35
+  learning_rate: 5e-3
   warmup_steps: 100
-  checkpoint_every: 400
-  checkpoint_at: [100, 200]
+  checkpoint_every: 300
   log_every: 25
   held_out_every: 100
   held_out_rows: 512

@@ -11,15 +11,15 @@ corpus:
   hub_documents: 5_000
   held_out: 0.02
 training:
-  steps: 4_800
+  steps: 4_200
   batch_size: 64
   micro_batch_size: 64
   length: 64
   learning_rate: 2e-3
   warmup_steps: 300
-  checkpoint_every: 800
+  checkpoint_every: 700
   log_every: 50
-  held_out_every: 400
+  held_out_every: 350
   held_out_rows: 1_024
 facts:
   source: leap-of-thought

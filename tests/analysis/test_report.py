@@ -1,0 +1,111 @@
+import html
+import json
+import re
+import shutil
+import sys
+
+import pandas as pd
+import pytest
+
+import analysis
+from analysis.findings import with_interval
+from tests.support import TINY, checkpoint, contents, execute, observations, refusal, succeeds
+
+FIGURES = [
+    "training",
+    *(f"main-{name}" for name in ("summary", "prior", "pmi", "net-pmi", "net-pmi-gap", "mrr")),
+]
+
+
+def page(run):
+    return (run / "report" / "index.html").read_text("utf-8")
+
+
+def test_the_page_stands_alone_and_has_its_figures_beside_it(tiny_run):
+    addresses = re.findall(r'(?:src|href)="(.{22})', page(tiny_run))
+    assert addresses == ["data:image/png;base64,"] * len(FIGURES)
+    assert "unfinished.<" not in page(tiny_run)
+    assert str(tiny_run.parent) not in page(tiny_run)
+    for name in FIGURES:
+        assert (tiny_run / "report" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (tiny_run / "report" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize("name", ["estimates", "trends"])
+def test_the_csvs_hold_what_the_functions_return(tiny_run, name):
+    written = pd.read_csv(tiny_run / "report" / f"{name}.csv")
+    wanted = getattr(analysis, name)(observations(tiny_run))
+    assert written[["run", "experiment"]].drop_duplicates().to_numpy().tolist() == [["tiny", "main"]]
+    pd.testing.assert_frame_equal(written.drop(columns=["run", "experiment"]), wanted, check_dtype=False)
+
+
+def test_the_first_finding_is_the_primary_contrast_at_the_last_step(tiny_run):
+    rows = observations(tiny_run).query("step == 30 and premise == 'super' and hypothesis == 'sub'")
+    net = (rows["posterior_logp"] - rows["sham_logp"]).groupby(rows["target"]).mean()
+    text = html.unescape(page(tiny_run)).replace("\N{MINUS SIGN}", "-")
+    claim, estimate, low = re.search(
+        r"<li><strong>(.*?)</strong><br>At step 30 .*? is (\S+) \[(\S+),", text
+    ).groups()
+    assert float(estimate) == pytest.approx(net["correct"] - net["control"], rel=0.03)
+    assert float(low) > 0
+    assert claim.startswith("Teaching a fact about a class favours it over a control")
+
+
+def test_numbers_are_rounded_to_their_interval():
+    assert (
+        with_interval(pd.Series({"estimate": 0.012345, "low": 0.0101, "high": 0.01459}))
+        == "+0.0123 [+0.0101, +0.0146]"
+    )
+    assert with_interval(pd.Series({"estimate": 12.345, "low": None, "high": None})) == "+12.3 [no interval]"
+
+
+def test_an_unfinished_run_shows_what_there_is_and_names_commands_that_finish_it(tiny_run, run_copy, capsys):
+    shutil.rmtree(checkpoint(run_copy, 30))
+    shutil.rmtree(run_copy / "interventions" / "main" / "step-0000030")
+    (run_copy / "interventions" / "main" / "step-0000020" / "part-00001.parquet").unlink()
+    succeeds("report", run_copy)
+    assert set(pd.read_csv(run_copy / "report" / "estimates.csv")["step"]) == {0, 10}
+    assert "There is no trend to test yet" in page(run_copy)
+
+    commands = re.findall(r"For the rest: <code>dsprobe (.*?)</code>", page(run_copy))
+    assert re.findall(r"For the rest: dsprobe (.*)", capsys.readouterr().out) == commands
+    for command in commands:
+        succeeds(*command.split())
+    assert contents(run_copy / "interventions") == contents(tiny_run / "interventions")
+
+
+def test_a_run_that_is_only_prepared_has_a_report(new_run):
+    succeeds("prepare", "--recipe", TINY, "--run", new_run)
+    assert "dsprobe pretrain --run" in execute([sys.executable, "-m", "analysis.report", new_run])
+    assert pd.read_csv(new_run / "report" / "estimates.csv").empty
+
+
+def test_a_run_probed_only_in_part_at_step_0_claims_nothing(run_copy):
+    for part in sorted((run_copy / "interventions" / "main").glob("step-*/*.parquet"))[1:]:
+        part.unlink()
+    succeeds("report", run_copy)
+    assert "Only the untrained model has been probed" in page(run_copy)
+    assert "Only some of the trials" in page(run_copy)
+
+
+def test_a_thin_design_gives_its_reasons_and_text_stays_text(run_copy):
+    shutil.rmtree(run_copy / "interventions")
+    succeeds("intervene", "--run", run_copy, "--set", "facts.sample=3", "trials.backgrounds=1")
+    manifest = json.loads((run_copy / "run.json").read_text())
+    manifest["recipe"]["corpus"]["sources"] = ["<b>{{ 0 }}.txt"]
+    (run_copy / "run.json").write_text(json.dumps(manifest))
+    succeeds("report", run_copy)
+    assert "There are no intervals: they need 5 classes" in page(run_copy)
+    assert "hold for that background only" in page(run_copy)
+    assert "&lt;b&gt;{{ 0 }}.txt" in page(run_copy)
+
+
+def test_a_damaged_part_is_named_and_the_old_report_kept(tiny_run, run_copy):
+    part = run_copy / "interventions" / "main" / "step-0000010" / "part-00000.parquet"
+    part.write_bytes(part.read_bytes()[:-100])
+    assert f"{part} is damaged" in refusal("report", run_copy)
+    assert page(run_copy) == page(tiny_run)
+
+
+def test_a_folder_that_is_no_run_is_refused(tmp_path):
+    assert "has no run.json" in execute([sys.executable, "-m", "analysis.report", tmp_path], fails=True)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from dsprobe.corpus import encode
+from dsprobe.corpus.sentences import split_sentences, train_splitter
+from dsprobe.corpus.store import TokenStore
+from dsprobe.errors import UserError
+from tests.support import TINY, succeeds
+
+
+@pytest.mark.parametrize(
+    "text", ["Lee et al. agree, e.g. here.", ". a", "", "...", "a.", "Hard\nwrapped.\n\nTitle"]
+)
+def test_splitting_loses_no_text(text):
+    sentences = split_sentences(train_splitter([text]), text)
+    assert "".join("".join(sentences).split()) == "".join(text.split())
+
+
+def test_only_a_blank_line_forces_a_break():
+    splitter = train_splitter([""])
+    assert split_sentences(splitter, "Title\n\nIt is\nwrapped. Yes.") == ["Title", "It is wrapped.", "Yes."]
+
+
+def test_short_documents_are_counted_and_never_paired(make_corpus, tokenizer):
+    corpus = make_corpus(["w1 w2!", "", " ".join(["w3"] * 99), "Zebra\n\nw4!", "w5! w6!"])
+    assert corpus.store.record["counts"] == {
+        "documents": 5,
+        "sentences": 5,
+        "tokens": 108,
+        "documents_too_short": 4,
+        "sentences_without_known_words": 1,
+    }
+    assert corpus.spans.training.tolist() == [[3, 5]]
+
+
+def test_workers_give_the_store_of_one_process(make_corpus, monkeypatch):
+    documents = [f"w{n} [SEP] w{n + 1}xx! w{n + 2}!" for n in range(300)]
+    alone = make_corpus(documents).store
+    monkeypatch.setattr(encode, "CHUNK_CHARACTERS", 200)
+    monkeypatch.setattr(encode, "usable_cores", lambda: 2)
+    together = make_corpus(documents).store
+    assert together.record["sha256"] == alone.record["sha256"]
+    assert np.array_equal(together.tokens, alone.tokens)
+
+
+def test_a_neighbouring_run_lends_its_store_only_for_the_same_text(tmp_path):
+    text = tmp_path / "text.txt"
+
+    def prepare(name):
+        succeeds("prepare", "--recipe", TINY, "--run", tmp_path / name, "--corpus", text)
+        return tmp_path / name / "tokens" / "tokens.bin"
+
+    text.write_text("Birds fly! Fish swim!")
+    first = prepare("first")
+    assert prepare("second").samefile(first)
+    text.write_text("Fish fly! Birds swim!")
+    assert prepare("third").read_bytes() != first.read_bytes()
+
+
+def test_a_store_that_was_cut_short_is_refused(run_copy):
+    tokens = run_copy / "tokens" / "tokens.bin"
+    tokens.write_bytes(tokens.read_bytes()[:-2])
+    with pytest.raises(UserError, match=r"tokens\.bin is missing or cut short"):
+        TokenStore.open(run_copy / "tokens")

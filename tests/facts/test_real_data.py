@@ -1,0 +1,72 @@
+"""Leap-of-Thought's training file, WordNet and the bert-base-uncased vocabulary."""
+
+import gzip
+import hashlib
+import json
+from collections import Counter
+
+import nltk
+import pytest
+from nltk.corpus import wordnet
+
+from dsprobe.corpus.tokenizer import load_tokenizer
+from dsprobe.facts import leap_of_thought
+from dsprobe.facts.selection import select_items
+from dsprobe.recipe import FactSettings
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def train_file(real_data):
+    nltk.data.path.insert(0, str(real_data / "nltk_data"))
+    yield real_data / "leap_of_thought" / "hypernyms_training_mix_short_train.jsonl.gz"
+    nltk.data.path.pop(0)
+
+
+def select(train_file, rules):
+    return select_items(
+        FactSettings(source=str(train_file), rules=rules), load_tokenizer("google-bert/bert-base-uncased")
+    )
+
+
+def test_the_expected_hash_is_the_files(train_file):
+    assert (
+        hashlib.sha256(gzip.decompress(train_file.read_bytes())).hexdigest()
+        == leap_of_thought.UNZIPPED_SHA256
+    )
+
+
+def test_the_papers_filter_and_its_controls(train_file):
+    selection = select(train_file, "paper")
+    assert [count for _, count in selection.tally.steps][:5] == [30_905, 14_019, 7_069, 4_292, 3_865]
+    assert len(set(selection.items)) == 711
+
+    with gzip.open(train_file) as lines:
+        statements = [json.loads(line)["metadata"]["statement"] for line in lines]
+    true_parts = {
+        (s["subject"], s["object"])
+        for s in statements
+        if (s["predicate"], s["validity"]) == ("meronym", "always true")
+    }
+    for item in selection.items:
+        sibling = wordnet.synset(item.synset)
+        parents = {parent for sense in wordnet.synsets(item.category, "n") for parent in sense.hypernyms()}
+        assert item.sibling in sibling.lemma_names()
+        assert parents & set(sibling.hypernyms())
+        assert all(
+            sibling not in path
+            for sense in wordnet.synsets(item.member, "n")
+            for path in sense.hypernym_paths()
+        )
+        assert item.control != item.object
+        assert item.relation != "has a" or (item.member, item.control) not in true_parts
+
+
+def test_the_strict_rules(train_file):
+    items = select(train_file, "strict").items
+    assert len(items) > 200
+    assert {item.relation for item in items} == {"has a", "is part of", "is capable of", "desires"}
+    assert max(Counter(item.category for item in items).values()) == 20
+    assert all(item.control[0] in "aeiou" for item in items if item.object in ("eye", "ear"))
+    assert all(item.sibling[0] in "aeiouh" for item in items if item.category == "animal")

@@ -1,0 +1,197 @@
+import copy
+import dataclasses
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+from torch.nn.functional import cross_entropy
+from transformers import AutoTokenizer, BertForPreTraining
+
+from analysis.schema import KINDS, RunPaths
+from dsprobe.engine.checkpoints import load_checkpoint
+from dsprobe.engine.config import probing_config
+from dsprobe.engine.ranks import lone_rank
+from dsprobe.engine.state import read_state
+from dsprobe.engine.update import Engine, start_engine
+from dsprobe.errors import UserError
+from dsprobe.facts.cloze import make_cloze
+from dsprobe.facts.wording import statement
+from dsprobe.intervene.experiment import Experiment
+from dsprobe.intervene.trial import Probe
+from dsprobe.recipe import TrainingSettings
+from tests.reference import open_corpus, step_on, stock_inputs, stock_model_and_adamw
+from tests.support import checkpoint, observations, succeeds
+
+BATCH, PREMISES = 24, 4
+
+
+def reference_scores(run, step, rows, teach):
+    """One update on the whole injected batch, from nothing but the prompts in the observations."""
+    model, optimizer = stock_model_and_adamw(checkpoint(run, step), rate=1e-4)
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint(run, step))
+    batch = stock_inputs(
+        open_corpus(run).background_batch(0, int(rows["background"].iloc[0]), BATCH - PREMISES)
+    )
+    denominator = (batch["labels"] != -100).sum() + PREMISES
+
+    if teach == "premises":
+        premises = rows[(rows["hypothesis"] == rows["premise"]) & (rows["target"] == "correct")]
+        injected = dict(
+            tokenizer(list(premises["prompt"]), padding="max_length", max_length=32, return_tensors="pt")
+        )
+        objects = torch.tensor(tokenizer.convert_tokens_to_ids(list(premises["object"])))
+        injected["labels"] = torch.where(
+            injected["input_ids"] == tokenizer.mask_token_id, objects[:, None], -100
+        )
+        injected["next_sentence_label"] = torch.full([len(premises)], -100)
+        batch = {name: torch.cat([injected[name], batch[name]]) for name in batch}
+    if teach:
+        output = model(**batch)
+        mlm = cross_entropy(
+            output.prediction_logits.flatten(0, 1), batch["labels"].flatten(), reduction="sum"
+        )
+        step_on(
+            mlm / denominator + cross_entropy(output.seq_relationship_logits, batch["next_sentence_label"]),
+            model,
+            optimizer,
+        )
+
+    prompts = tokenizer(list(rows["prompt"]), padding=True, return_tensors="pt")
+    with torch.no_grad():
+        logp = (
+            model(**prompts).prediction_logits[prompts["input_ids"] == tokenizer.mask_token_id].log_softmax(1)
+        )
+    scored = np.arange(len(rows)), tokenizer.convert_tokens_to_ids(list(rows["object"]))
+    return logp.numpy()[scored], scipy.stats.rankdata(-logp, axis=1)[scored]
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+@pytest.mark.parametrize("step", [10, 30], ids=["mid-run", "where the schedule is at 0"])
+@pytest.mark.parametrize("premise", KINDS)
+def test_a_trial_equals_a_plain_update_on_the_whole_batch(tiny_run, step, premise):
+    at_step = observations(tiny_run).query("step == @step and premise == @premise")
+    for trial in (at_step["trial"].min(), at_step["trial"].max()):
+        rows = at_step[at_step["trial"] == trial]
+        (prior, _), (sham, _), (posterior, ranks) = (
+            reference_scores(tiny_run, step, rows, teach) for teach in (None, "background", "premises")
+        )
+        np.testing.assert_allclose(rows["prior_logp"], prior, atol=1e-5)
+        assert np.abs(rows["posterior_logp"] - posterior).max() < 0.01 * rms(posterior - prior)
+        net_pmi = rows["posterior_logp"] - rows["sham_logp"]
+        assert np.abs(net_pmi - (posterior - sham)).max() < 0.01 * rms(posterior - sham)
+        assert (rows["posterior_rank"] == ranks).mean() > 0.9  # Rounding may swap near ties.
+
+
+def test_a_short_trial_keeps_the_nominal_denominator(run_copy):
+    succeeds(
+        "intervene",
+        "--run",
+        run_copy,
+        "--name",
+        "short",
+        "--set",
+        "facts.sample=2",
+        "trials.repeats=1",
+        "trials.backgrounds=1",
+    )
+    rows = observations(run_copy, "short").query("step == 20 and premise == 'super' and trial == 0")
+    assert rows["item"].nunique() < PREMISES
+    (sham, _), (posterior, _) = (
+        reference_scores(run_copy, 20, rows, teach) for teach in ("background", "premises")
+    )
+    assert np.abs(rows["posterior_logp"] - posterior).max() < 0.01 * rms(posterior - sham)
+
+
+@dataclasses.dataclass
+class Bench:
+    """A probe of the tiny run with dropout switched on."""
+
+    engine: Engine
+    probe: Probe
+    trials: list
+    saved: object
+    rows: object
+
+    def run(self, trial, number=0):
+        (scores,) = self.probe.run([trial], self.probe.background(number, self.rows, PREMISES))
+        return np.array(
+            [[each.logp, each.rank] for each in (scores.prior, scores.sham, *scores.posteriors.values())]
+        )
+
+    def assert_at_the_checkpoint(self):
+        state = read_state(self.engine)
+        found = (state.weights, state.moments, dict(self.engine.model.named_parameters()))
+        torch.testing.assert_close(
+            found, (self.saved.weights, self.saved.moments, self.saved.weights), rtol=0, atol=0
+        )
+        assert state.adam_step == self.saved.adam_step
+
+
+@pytest.fixture
+def bench(tiny_run, request):
+    corpus, experiment = open_corpus(tiny_run), Experiment.read(RunPaths(tiny_run).experiment("main"))
+    clozes = [
+        {k: make_cloze(corpus.tokenizer, statement(item, k, "strict")) for k in KINDS}
+        for item in experiment.items
+    ]
+    model = BertForPreTraining.from_pretrained(
+        checkpoint(tiny_run, 0), hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1
+    )
+    saved = load_checkpoint(checkpoint(tiny_run, 20), 20)
+    with (
+        lone_rank(),
+        start_engine(model, probing_config(TrainingSettings(), getattr(request, "param", 1e-4))) as engine,
+    ):
+        probe = Probe(engine, copy.deepcopy(saved), clozes, seed=0)
+        yield Bench(engine, probe, experiment.trials, saved, corpus.background_batch(0, 0, 20))
+
+
+def test_trials_a_b_a_give_identical_as(bench):
+    a, b = bench.trials[:2]
+    first, between, again = bench.run(a), bench.run(b, number=1), bench.run(a)
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, between)
+    bench.assert_at_the_checkpoint()
+
+
+def test_dropout_is_keyed_by_background_and_by_trial(bench):
+    trial = bench.trials[0]
+    prior, sham, posterior, *_ = bench.run(trial)
+    other_prior, other_sham, *_ = bench.run(trial, number=1)
+    _, same_sham, other_posterior, *_ = bench.run(dataclasses.replace(trial, number=99))
+    assert np.array_equal(prior, other_prior)
+    assert np.array_equal(sham, same_sham)
+    assert not np.array_equal(sham, other_sham)
+    assert not np.array_equal(posterior, other_posterior)
+
+
+@pytest.mark.parametrize("bench", [0.0], indirect=True)
+def test_an_update_at_rate_0_leaves_the_weights_identical(bench, monkeypatch):
+    unchanged = []
+    real_update = Engine.update
+
+    def watched_update(engine, shares):
+        applied = real_update(engine, shares)
+        weights = engine.model.named_parameters()
+        unchanged.append(all(torch.equal(weight, bench.saved.weights[name]) for name, weight in weights))
+        return applied
+
+    monkeypatch.setattr(Engine, "update", watched_update)
+    logp = bench.run(bench.trials[0])[:, 0]
+    assert unchanged == [True] * 4
+    assert np.abs(logp[1:] - logp[0]).max() < 1e-5
+
+
+def test_a_skipped_update_is_an_error_and_leaves_no_trace(bench):
+    trial = bench.trials[0]
+    before = bench.run(trial)
+    background = bench.probe.background(0, bench.rows, PREMISES)
+    background.gradient[0][5, 5] = float("nan")
+    with pytest.raises(UserError, match="the gradient was not finite"):
+        list(bench.probe.run([trial], background))
+    bench.assert_at_the_checkpoint()
+    assert np.array_equal(bench.run(trial), before)
