@@ -49,6 +49,7 @@ def experiment_findings(results: ExperimentResults) -> list[Finding]:
     at = f"At step {results.last_step:,}"
     gap, direct = last(PRIMARY_CONTRAST, "gap", "net_pmi"), last(DIRECT_CONTRAST, "correct", "net_pmi")
     prior, rank = last(PRIMARY_CONTRAST, "gap", "prior_logp"), last(PRIMARY_CONTRAST, "gap", "net_mrr_change")
+    raw_direct = last(DIRECT_CONTRAST, "correct", "pmi")
     correct, control = (last(PRIMARY_CONTRAST, target, "net_pmi") for target in ("correct", "control"))
     return [
         Finding(
@@ -69,8 +70,8 @@ def experiment_findings(results: ExperimentResults) -> list[Finding]:
                 "One update lowers the premise itself, so read the other results with care.",
                 "one update teaches even the premise itself, so a null result means little",
             ),
-            f"{at} a super-statement's own net PMI is {with_interval(direct)} nats. Its raw PMI, which includes "
-            f"what the update does without any premise, is {with_interval(last(DIRECT_CONTRAST, 'correct', 'pmi'))}.",
+            f"{at} a super-statement's own net PMI is {with_interval(direct)} nats. Its raw PMI, "
+            f"which includes what the update does without any premise, is {with_interval(raw_direct)}.",
         ),
         Finding(
             _claim(
@@ -108,9 +109,9 @@ def _trend(results: ExperimentResults) -> Finding:
     }[row["verdict"]]
     return Finding(
         claim,
-        f"Late ({describe_steps(results.periods.late)}) minus early ({describe_steps(results.periods.early)}) is "
-        f"{with_interval(row)} nats. Flat would mean an interval within ±{margin}, "
-        "which is 5% of a premise's late effect on itself.",
+        f"Late ({describe_steps(results.periods.late)}) minus early "
+        f"({describe_steps(results.periods.early)}) is {with_interval(row)} nats. "
+        f"Flat would mean an interval within ±{margin}, which is 5% of a premise's late effect on itself.",
     )
 
 

@@ -13,7 +13,7 @@ ALPHA = 0.05
 
 @dataclass(frozen=True)
 class Interval:
-    """A mean with its 95% interval and its p-value against 0, which are NaN where there are too few clusters."""
+    """A mean, with a 95% interval and a p-value against 0 that are NaN if there are too few clusters."""
 
     estimate: float
     items: int

@@ -33,7 +33,7 @@ _FREE_SETTINGS: dict[str, Any] = {
 
 
 def prepare_run(request: Request, run: RunPaths, ranks: int, with_facts: bool) -> None:
-    """Check the request against what is stored, then write the token store, the manifest and the experiment."""
+    """Check the request against what is stored, then write the token store, manifest and experiment."""
     stored = Manifest.read(run) if run.manifest.is_file() else None
     main = run.experiment(DEFAULT_EXPERIMENT)
     if stored and not request.deepspeed_config:
@@ -131,8 +131,8 @@ def _sources(run: RunPaths, recipe: Recipe, stored: Manifest | None, has_store: 
         old["content"] for old in known
     ]:
         raise UserError(
-            f"{run.root} was started on another corpus: the text of {', '.join(recipe.corpus.sources)} is not "
-            "what it was. Give the same files with --corpus, or start another run with --run DIR."
+            f"{run.root} was started on another corpus: the text of {', '.join(recipe.corpus.sources)} "
+            "is not what it was. Give the same files with --corpus, or start another run with --run DIR."
         )
     return sources
 
@@ -146,7 +146,8 @@ def _new_tokenizer(recipe: Recipe, sources: list[Source]) -> PreTrainedTokenizer
 def _describe(corpus: Corpus) -> None:
     counts, spans = corpus.store.record["counts"], corpus.spans
     say(
-        f"Corpus: {counts['documents']:,} documents ({counts['documents_too_short']:,} too short for a pair), "
+        f"Corpus: {counts['documents']:,} documents "
+        f"({counts['documents_too_short']:,} too short for a pair), "
         f"{counts['sentences']:,} sentences, {counts['tokens']:,} tokens; "
         f"{len(spans.training):,} rows to train on and {len(spans.held_out):,} held out."
     )

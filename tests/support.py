@@ -50,7 +50,7 @@ def free_port():
 
 @contextlib.contextmanager
 def started(command, cwd=ROOT, **variables):
-    """A process group of its own, which is ended afterwards: DeepSpeed's launcher leaves its workers running."""
+    """In its own process group, ended afterwards: DeepSpeed's launcher leaves its workers running."""
     path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "GLOO_SOCKET_IFNAME": "lo"} | variables
     with subprocess.Popen(

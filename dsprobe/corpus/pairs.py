@@ -28,10 +28,8 @@ def make_pairs(
     start, middle, end = store.sentence_bounds[np.stack([first_sentence, middle_sentence, end_sentence])]
     swapped = random.random(len(spans)) < 0.5
     first_start, second_start = np.where(swapped, [middle, start], [start, middle])
-    first_size, second_size = _fit(
-        *np.where(swapped, [end - middle, middle - start], [middle - start, end - middle]),
-        room=length - SPECIAL_TOKENS_IN_A_PAIR,
-    )
+    sizes = np.where(swapped, [end - middle, middle - start], [middle - start, end - middle])
+    first_size, second_size = _fit(sizes[0], sizes[1], room=length - SPECIAL_TOKENS_IN_A_PAIR)
 
     column = np.arange(length)
     first_offsets, second_offsets = column - 1, column - 2 - first_size[:, None]

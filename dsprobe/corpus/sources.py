@@ -199,7 +199,7 @@ def _parquet_documents(path: Path, field: str) -> Iterator[Document]:
 def sample_text(
     sources: Sequence[Source], settings: CorpusSettings, characters: int = 2_000_000
 ) -> list[str]:
-    """The openings of the first documents of evenly spread sources, to learn a splitter or vocabulary from."""
+    """The openings of evenly spread sources, to learn a splitter or a vocabulary from."""
     chosen = sources[:: max(len(sources) // 200, 1)]
     sample = []
     for source in chosen:

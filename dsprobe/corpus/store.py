@@ -19,7 +19,7 @@ TOKENIZER = "tokenizer"
 
 @dataclass(frozen=True)
 class TokenStore:
-    """Sentence `s` is `tokens[sentence_bounds[s]:sentence_bounds[s + 1]]`; documents bound sentences alike."""
+    """Sentence `s` is `tokens[sentence_bounds[s]:sentence_bounds[s + 1]]`. Documents are alike."""
 
     folder: Path
     record: dict[str, Any]

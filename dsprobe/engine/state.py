@@ -75,7 +75,7 @@ def load_state(engine: Engine, state: TrainingState) -> None:
 
 
 class Snapshot:
-    """A copy of all that an update of the probing engine changes: fp32 with torch's Adam has no other state."""
+    """All that an update of the probing engine changes: fp32 with torch's Adam has no other state."""
 
     def __init__(self, engine: Engine) -> None:
         self._zero = engine.zero

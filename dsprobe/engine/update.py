@@ -59,7 +59,7 @@ class Engine:
             ) from error
 
     def schedule(self, updates_done: int) -> float:
-        """Set the next update's rate from the step alone, so that neither an overflow nor a resume shifts it."""
+        """Set the next update's rate from the step alone, so that no overflow or resume shifts it."""
         self.deepspeed.lr_scheduler.step(updates_done)
         return float(self.deepspeed.get_lr()[0])
 

@@ -19,7 +19,7 @@ class Cloze:
 def mask_object(
     tokenizer: PreTrainedTokenizerBase, opening: str, word: str
 ) -> tuple[tuple[int, ...], int, int] | None:
-    """(masked tokens, position, the word's token), or None unless the word is one known piece in its sentence."""
+    """(masked tokens, position, the word's token), if the word is one known piece in its sentence."""
     encoded = tokenizer(sentence(opening, word), return_offsets_mapping=True, split_special_tokens=True)
     start, end = len(opening) + 1, len(opening) + 1 + len(word)
     tokens, spans = list(encoded["input_ids"]), encoded["offset_mapping"]

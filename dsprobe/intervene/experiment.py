@@ -37,8 +37,8 @@ class Experiment:
     def design(cls, recipe: Recipe, tokenizer: PreTrainedTokenizerBase) -> Self:
         if recipe.trials.premises >= recipe.trial_batch_size:
             raise UserError(
-                f"{recipe.trials.premises} premises leave no background in a batch of {recipe.trial_batch_size}. "
-                "Lower trials.premises or raise trials.batch_size."
+                f"{recipe.trials.premises} premises leave no background in a batch of "
+                f"{recipe.trial_batch_size}. Lower trials.premises or raise trials.batch_size."
             )
         selection = select_items(recipe.facts, tokenizer)
         trials = plan_trials(selection.items, recipe.trials, recipe.facts.rules)

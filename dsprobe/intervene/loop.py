@@ -1,6 +1,7 @@
 """Every trial at every checkpoint, skipping what is already on disk."""
 
 import itertools
+from typing import Any
 
 import torch
 
@@ -25,7 +26,7 @@ Parts = dict[int, list[Trial]]
 
 
 def probe_checkpoints(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> None:
-    """Ranks divide the checkpoints. Each has an engine of its own, since a shared one would mix their gradients."""
+    """Ranks divide the checkpoints. Each has its own engine, since a shared one would mix gradients."""
     recipe, experiment, steps = Manifest.read(run).recipe, Experiment.read(paths), run.saved_steps()
     to_do = _missing_parts(paths, experiment, steps[ranks.rank :: ranks.count])
     if not to_do:
@@ -55,7 +56,7 @@ def probe_checkpoints(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> No
                 )
                 background = probe.background(number, batch, settings.premises)
                 for part in part_numbers:
-                    rows = []
+                    rows: list[dict[str, Any]] = []
                     for trial, scores in zip(parts[part], probe.run(parts[part], background), strict=True):
                         rows.extend(trial_rows(trial, scores, experiment.items, statements))
                         advance(1, f"step {step:,}")

@@ -21,7 +21,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class _Words:
-    """No two items in a trial may claim one word, and none may claim a word that another uses as a control."""
+    """No two items in a trial may claim one word, and none may claim the control of another."""
 
     claimed: frozenset[str | int]
     controls: frozenset[str | int]

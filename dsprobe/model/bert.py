@@ -8,7 +8,7 @@ from dsprobe.seeds import derive_seed
 
 
 def new_bert(settings: ModelSettings, tokenizer: PreTrainedTokenizerBase, seed: int) -> BertForPreTraining:
-    """Random weights. The head that transformers calls next-sentence prediction is trained on sentence order."""
+    """Random weights. What transformers calls the next-sentence head learns sentence order."""
     config = BertConfig(
         vocab_size=len(tokenizer),
         pad_token_id=tokenizer.pad_token_id,

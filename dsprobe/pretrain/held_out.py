@@ -14,7 +14,7 @@ from dsprobe.model.loss import batch_losses
 def held_out_metrics(
     model: BertForPreTraining, corpus: Corpus, rows: int, micro_batch: int, ranks: Ranks
 ) -> dict[str, float]:
-    """A collective. Targets that were left in view flatter the MLM loss, so `[MASK]` has a loss of its own."""
+    """A collective. Targets left in view flatter the MLM loss, so `[MASK]` has a loss of its own."""
     batch = corpus.held_out_batch(rows)
     if batch is None:
         return {}

@@ -94,12 +94,12 @@ def _train_step(
 
 
 def _require_progress(metrics: dict[str, Any], config: Config) -> None:
-    """fp16 skips updates while it finds its loss scale. In any other case a skip means that the run diverged."""
+    """fp16 skips updates while it finds its loss scale. Any other skip means that the run diverged."""
     scales_loss = config["fp16"]["enabled"] and not config["fp16"].get("loss_scale")
     if metrics.get("skipped_steps") and not scales_loss:
         raise UserError(
-            f"The gradient stopped being finite by step {metrics['step']:,}. The checkpoints so far are whole. "
-            "Start a run with a lower training.learning_rate."
+            f"The gradient stopped being finite by step {metrics['step']:,}. "
+            "The checkpoints so far are whole. Start a run with a lower training.learning_rate."
         )
 
 

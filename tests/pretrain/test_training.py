@@ -13,7 +13,7 @@ from tests.support import TINY, checkpoint, metrics, refusal, started, succeeds,
 
 
 def test_training_follows_a_plain_transformers_loop(tiny_run):
-    """The engine accumulates two micro-batches with uneven target counts; the reference takes the whole batch."""
+    """The engine accumulates two micro-batches of uneven target counts; the reference takes one batch."""
     corpus = open_corpus(tiny_run)
     model, optimizer = stock_model_and_adamw(checkpoint(tiny_run, 0), rate=3e-3)
     schedule = get_linear_schedule_with_warmup(optimizer, 5, 30)
