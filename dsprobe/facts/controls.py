@@ -36,24 +36,31 @@ class Knowledge:
         return {(child, "") for parent in self._objects[category, IS_A] for child in self._children[parent]}
 
     def _objects_of(self, sibling: str, synset: str, relation: str) -> set[str]:
-        return self._objects[sibling, relation] | (wordnet.own_objects(synset, relation) if synset else set())
+        listed = self._objects[sibling, relation]
+        if not synset:
+            return listed
+        # A triple is about a word, not a sense: the sweater who is a worker has no collar.
+        if not wordnet.is_first_sense(sibling, synset):
+            listed = listed & wordnet.true_of_sense(synset, relation)
+        return listed | wordnet.own_objects(synset, relation)
 
-    def _true_of(self, subject: str, relation: str) -> set[str]:
-        subject_and_classes = {subject} | self._objects[subject, IS_A]
-        listed = {ending for word in subject_and_classes for ending in self._objects[word, relation]}
-        return listed | (wordnet.true_of(subject, relation) if self._use_wordnet else set())
+    def _true_of(self, member: str, category: str, relation: str) -> set[str]:
+        """What holds of the member or its class. Errs towards true, which costs a control at worst."""
+        subjects = {member, category} | self._objects[member, IS_A] | self._objects[category, IS_A]
+        endings: set[str] = set()
+        if self._use_wordnet:
+            subjects |= wordnet.classes_above(member, category)
+            endings = wordnet.true_of(member, relation) | wordnet.true_of(category, relation)
+        endings.update(*(self._objects[subject, relation] for subject in subjects))
+        # Who desires "eat well" desires "eat", and a "woody plant" is a "plant".
+        return endings | {word for ending in endings for word in ending.split()}
 
 
 def draw_controls(fact: Fact, knowledge: Knowledge, fits: Fits, seed: int) -> Item | None:
     """Draw a sibling and one of its objects, neither known to be true of the member or its class."""
-
-    def ruled_out(relation: str) -> set[str]:
-        own_words = {fact.member, fact.category, fact.object}
-        return (
-            own_words | knowledge.true_of(fact.member, relation) | knowledge.true_of(fact.category, relation)
-        )
-
-    bad_siblings, bad_controls = ruled_out(IS_A), ruled_out(fact.relation)
+    own_words = {fact.member, fact.category, fact.object}
+    bad_siblings = own_words | knowledge.true_of(fact.member, fact.category, IS_A)
+    bad_controls = own_words | knowledge.true_of(fact.member, fact.category, fact.relation)
     # Keyed by the fact, so that its controls do not depend on which other facts were kept.
     random = generator("controls", seed, *astuple(fact))
     siblings = sorted(knowledge.siblings(fact.member, fact.category))

@@ -22,16 +22,25 @@ def load() -> None:
 
 
 def siblings(member: str, category: str) -> set[tuple[str, str]]:
-    """(word, synset) for the other children of the class's parents.
+    """(word, synset) for the other children of the class's parents."""
+    return {
+        (word, sister.name())
+        for sense in _class_sense(member, category)
+        for parent in sense.hypernyms()
+        for sister in parent.hyponyms()
+        if sister != sense
+        for word in _words([sister])
+    }
 
-    The class is taken in its first sense that the member falls under: a canoe's "craft" is no trade.
-    """
-    senses, above_member = _senses(category), _with_ancestors(_senses(member))
-    if not senses:
-        return set()
-    sense = next((sense for sense in senses if sense in above_member), senses[0])
-    sisters = {sister for parent in sense.hypernyms() for sister in parent.hyponyms()} - {sense}
-    return {(word, sister.name()) for sister in sisters for word in _words([sister])}
+
+def classes_above(member: str, category: str) -> set[str]:
+    return _words(_with_ancestors(_class_sense(member, category)))
+
+
+def _class_sense(member: str, category: str) -> list[Synset]:
+    """The class's first sense that the member falls under, if it has any: a canoe's "craft" is no trade."""
+    above_member = _with_ancestors(_senses(member))
+    return sorted(_senses(category), key=lambda sense: sense not in above_member)[:1]
 
 
 def own_objects(synset: str, relation: str) -> set[str]:
@@ -39,9 +48,21 @@ def own_objects(synset: str, relation: str) -> set[str]:
     return _parts_or_wholes([wordnet.synset(synset)], relation)
 
 
+def is_first_sense(word: str, synset: str) -> bool:
+    return _senses(word)[0].name() == synset
+
+
+def true_of_sense(synset: str, relation: str) -> set[str]:
+    return _inherited([wordnet.synset(synset)], relation)
+
+
 def true_of(subject: str, relation: str) -> set[str]:
     """Every object that holds of any sense of the subject, by inheritance too."""
-    synsets = _with_ancestors(_senses(subject))
+    return _inherited(_senses(subject), relation)
+
+
+def _inherited(senses: Iterable[Synset], relation: str) -> set[str]:
+    synsets = _with_ancestors(senses)
     return _words(synsets) if relation == IS_A else _parts_or_wholes(synsets, relation)
 
 

@@ -60,6 +60,9 @@ def test_the_papers_filter_and_its_controls(train_file):
             for path in sense.hypernym_paths()
         )
         assert item.control != item.object
+        if item.relation == "is a" and sibling != wordnet.synsets(item.sibling, "n")[0]:
+            ancestors = {ancestor for path in sibling.hypernym_paths() for ancestor in path}
+            assert ancestors & set(wordnet.synsets(item.control, "n")), "the control of a homonym"
         assert item.relation != "has a" or (item.member, item.control) not in true_parts
 
 

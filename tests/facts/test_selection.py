@@ -106,7 +106,7 @@ def test_a_control_is_never_known_to_be_true():
         ("duck", "can", "swim"),
         ("animal", "can", "breathe"),
         ("bird", "can", "dive"),
-        ("pet", "can", "beg"),
+        ("pet", "can", "beg for food"),
     }
     knowledge = Knowledge(FactSet([], frozenset(triples), siblings_from_wordnet=False))
     drawn = {
