@@ -60,7 +60,8 @@ def experiment_findings(results: ExperimentResults) -> list[Finding]:
                 "teaching a fact about a class favours it over a control for the class's members",
             ),
             f"{at} the super-to-sub gap in net PMI is {with_interval(gap)} nats: "
-            f"{with_interval(correct)} for the correct object and {with_interval(control)} for the control.",
+            f"{with_interval(correct)} for the correct object and {with_interval(control)} for the control. "
+            "Learning the object alone, whatever the subject, would also give such a gap.",
         ),
         _trend(results),
         Finding(
@@ -111,7 +112,8 @@ def _trend(results: ExperimentResults) -> Finding:
         claim,
         f"Late ({describe_steps(results.periods.late)}) minus early "
         f"({describe_steps(results.periods.early)}) is {with_interval(row)} nats. "
-        f"Flat would mean an interval within ±{margin}, which is 5% of a premise's late effect on itself.",
+        f"Flat would mean an interval within ±{margin}, "
+        f"which is 5% of a premise's late effect on itself.{results.trend_note}",
     )
 
 
@@ -133,11 +135,17 @@ def caveats(results: ExperimentResults) -> list[str]:
         notes.append("Some estimates have no interval, because all their items have the same object.")
     if backgrounds == 1:
         notes.append("There is one background, so the intervals hold for that background only.")
+    if results.record["facts"]["rules"] == "paper":
+        is_a = last.loc[last["relation"] == "is a", "item"].nunique()
+        notes.append(
+            "Under the paper's rules trials are filled at random, so one item's premise can teach another's "
+            f'object or control. And {is_a:,} items are "is a" facts, '
+            "whose sub and class prompts are one sentence."
+        )
     return [
         *notes,
         "One pre-training seed supports claims about this run only.",
-        "The control changes the object, not the subject. A gap can come from the object being raised "
-        "after any subject, so it does not by itself show inference.",
+        "The control changes the object, not the subject. So no gap here shows inference by itself.",
     ]
 
 

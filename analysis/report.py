@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,10 +18,11 @@ from analysis.figures import Plate, experiment_plates, training_plate
 from analysis.results import ExperimentResults, RunResults, load_results
 from analysis.schema import ResultsError, RunPaths, find_run
 
+_LISTING = ".written"
 _KEYS = ["contrast", "target", "measure"]
 # Each CSV's columns after `run` and `experiment`, by the attribute of the results that it holds.
 _CSV_COLUMNS = {
-    "estimates": ["step", *_KEYS, *INTERVAL_COLUMNS],
+    "estimates": ["step", *_KEYS, *INTERVAL_COLUMNS, "note"],
     "trends": [*_KEYS, *INTERVAL_COLUMNS, "verdict"],
     "by_relation": ["relation", "step", *_KEYS, *INTERVAL_COLUMNS],
 }
@@ -48,6 +50,7 @@ def write_report(run: RunPaths) -> str:
             "page": run.report / "index.html",
         }
         (folder / "index.html").write_text(templates.get_template("report.html").render(content), "utf-8")
+        _keep_users_files(run.report, folder)
     return templates.get_template("summary.txt").render(content)
 
 
@@ -81,6 +84,15 @@ def _write_csvs(results: RunResults, folder: Path) -> None:
         ]
         table = pd.concat(parts) if parts else pd.DataFrame()
         table.reindex(columns=["run", "experiment", *columns]).to_csv(folder / f"{name}.csv", index=False)
+
+
+def _keep_users_files(old: Path, new: Path) -> None:
+    """The last report's own files go, so that no stale figure stays. Anything else in its folder is kept."""
+    (new / _LISTING).write_text("\n".join(sorted(path.name for path in new.iterdir())), "utf-8")
+    written = (old / _LISTING).read_text("utf-8").splitlines() if (old / _LISTING).is_file() else []
+    for path in old.glob("*"):
+        if path.name not in written and not (new / path.name).exists():
+            (shutil.copytree if path.is_dir() else shutil.copy2)(path, new / path.name)
 
 
 def report_on(folders: Sequence[Path]) -> None:

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -32,6 +33,7 @@ class ExperimentResults:
     by_relation: pd.DataFrame  # at the last step
     periods: Periods
     trends: pd.DataFrame
+    trend_note: str
 
     @property
     def last_step(self) -> int:
@@ -82,7 +84,9 @@ def load_results(run: RunPaths) -> RunResults:
             unfinished.append((missing, f"dsprobe intervene {at_run}{named}"))
         if started:
             # A checkpoint with some of its trials has other items, and would put a false bend in every curve.
-            experiments.append(_analyse(run, paths, record, complete or started[-1:], not complete, ranges))
+            experiments.append(
+                _analyse(run, paths, record, complete or started[-1:], not complete, planned, ranges)
+            )
     metrics = pd.DataFrame(read_metrics(run), dtype=float)
     return RunResults(run.root.resolve().name, manifest, metrics, experiments, unfinished)
 
@@ -93,6 +97,7 @@ def _analyse(
     record: dict[str, Any],
     steps: list[int],
     is_partial: bool,
+    planned: list[int],
     ranges: list[list[int]],
 ) -> ExperimentResults:
     parts = [part for step in steps for part in read_step(run, paths, step, _COLUMNS)]
@@ -102,14 +107,28 @@ def _analyse(
         estimates(rows).assign(relation=relation)
         for relation, rows in last.groupby("relation", observed=True)
     )
+    table = pd.concat(estimates(rows) for _, rows in observations.groupby("step"))
+    notes = {
+        "no Adam moments yet": (table["step"] == 0) & (table["measure"] != "prior_logp"),
+        "too few classes or objects for an interval": table["low"].isna(),
+    }
     periods = Periods.of(steps, ranges)
     return ExperimentResults(
         name=paths.name,
         record=record,
         is_partial=is_partial,
         last=last,
-        estimates=pd.concat(estimates(rows) for _, rows in observations.groupby("step")),
+        estimates=table.assign(note=np.select(list(notes.values()), list(notes), "")),
         by_relation=by_relation[["relation", *by_relation.columns.drop("relation")]],
         periods=periods,
         trends=judge(observations, periods),
+        trend_note=_trend_note(periods, planned, ranges),
     )
+
+
+def _trend_note(periods: Periods, planned: list[int], ranges: list[list[int]]) -> str:
+    if periods != Periods.of(planned, ranges):
+        return " This is provisional: the finished run will compare other checkpoints."
+    if ranges and not all(any(first <= step <= last for step in planned) for first, last in ranges):
+        return " The recipe's early or late range holds no checkpoint, so these are the first and last third."
+    return ""

@@ -94,7 +94,8 @@ def run_facts(results: RunResults) -> list[tuple[str, str]]:
         (
             "Training",
             f"{training['steps']:,} steps of {training['batch_size']} rows of up to "
-            f"{training['length']} tokens, peak rate {training['learning_rate']:g}, seed {recipe['seed']}",
+            f"{training['length']} tokens, rate {training['learning_rate']:g} after "
+            f"{training['warmup_steps']:,} warm-up steps, seed {recipe['seed']}",
         ),
     ]
     for start in results.manifest["starts"]:

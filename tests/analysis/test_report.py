@@ -36,7 +36,7 @@ def test_the_csvs_hold_what_the_functions_return(tiny_run, name):
     written = pd.read_csv(tiny_run / "report" / f"{name}.csv")
     wanted = getattr(analysis, name)(observations(tiny_run))
     assert written[["run", "experiment"]].drop_duplicates().to_numpy().tolist() == [["tiny", "main"]]
-    pd.testing.assert_frame_equal(written.drop(columns=["run", "experiment"]), wanted, check_dtype=False)
+    pd.testing.assert_frame_equal(written[list(wanted)], wanted, check_dtype=False)
 
 
 def test_the_first_finding_is_the_primary_contrast_at_the_last_step(tiny_run):
@@ -49,6 +49,27 @@ def test_the_first_finding_is_the_primary_contrast_at_the_last_step(tiny_run):
     assert float(estimate) == pytest.approx(net["correct"] - net["control"], rel=0.03)
     assert float(low) > 0
     assert claim.startswith("Teaching a fact about a class favours it over a control")
+
+
+def test_step_0_is_flagged(tiny_run):
+    table = pd.read_csv(tiny_run / "report" / "estimates.csv").query("measure == 'pmi'")
+    assert (table["note"] == "no Adam moments yet").equals(table["step"] == 0)
+
+
+def test_a_new_report_keeps_the_users_files_and_no_stale_figure(run_copy):
+    (run_copy / "report" / "notes.txt").write_text("mine")
+    (run_copy / "interventions" / "main").rename(run_copy / "interventions" / "other")
+    succeeds("report", run_copy)
+    assert (run_copy / "report" / "notes.txt").read_text() == "mine"
+    assert not list((run_copy / "report").glob("main-*"))
+
+
+def test_a_trend_says_when_its_periods_are_not_the_planned_ones(run_copy):
+    succeeds("study", "--run", run_copy, "--set", "trend.early=[1,5]", "trend.late=[20,30]")
+    assert "range holds no checkpoint" in page(run_copy)
+    shutil.rmtree(run_copy / "interventions" / "main" / "step-0000030")
+    succeeds("report", run_copy)
+    assert "This is provisional" in page(run_copy)
 
 
 def test_numbers_are_rounded_to_their_interval():
