@@ -1,8 +1,11 @@
 """Cores and memory."""
 
 import ctypes
+import gc
 import os
-from contextlib import suppress
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -11,9 +14,16 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def keep_freed_memory() -> None:
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
     """Have glibc reuse large blocks. By default it unmaps each, and every step pays for fresh pages."""
-    with suppress(OSError, AttributeError):
-        libc = ctypes.CDLL("libc.so.6")
+    libc = ctypes.CDLL("libc.so.6") if platform.libc_ver()[0] == "glibc" else None
+    if libc:
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:
+        gc.collect()  # An engine's tensors sit in reference cycles.
+        if libc:
+            libc.malloc_trim(0)

@@ -21,18 +21,8 @@ from dsprobe.recipe_files import differences
 from dsprobe.request import Request
 from dsprobe.runs import GENERATED_CORPUS, Manifest
 
-# What may change when a run is resumed: how it runs, and what is asked of it afterwards.
-_FREE_SETTINGS: dict[str, Any] = {
-    "corpus": {"sources"},
-    "training": {"micro_batch_size", "log_every", "held_out_every"},
-    "engine": True,
-    "facts": True,
-    "trials": True,
-    "trend": True,
-}
 
-
-def prepare_run(request: Request, run: RunPaths, ranks: int, with_facts: bool) -> None:
+def prepare_run(request: Request, run: RunPaths, ranks: int, needs_facts: bool = False) -> None:
     """Check the request against what is stored, then write the token store, manifest and experiment."""
     stored = Manifest.read(run) if run.manifest.is_file() else None
     main = run.experiment(DEFAULT_EXPERIMENT)
@@ -44,6 +34,7 @@ def prepare_run(request: Request, run: RunPaths, ranks: int, with_facts: bool) -
     recipe = with_written_values(recipe, config, ranks)
     resolve(config, recipe.training, ranks)
     if stored:
+        stored.require_own_checkpoints(run)
         _require_same_settings(
             run, _defining(stored.recipe, stored.deepspeed_config), _defining(recipe, config)
         )
@@ -52,7 +43,9 @@ def prepare_run(request: Request, run: RunPaths, ranks: int, with_facts: bool) -
     sources = _sources(run, recipe, stored, has_store)
     tokenizer = load_tokenizer(str(run.tokens / TOKENIZER)) if has_store else _new_tokenizer(recipe, sources)
     # Before the corpus, which can take hours.
-    experiment = design_unless_stored(main, recipe, tokenizer) if with_facts else None
+    experiment = (
+        design_unless_stored(main, recipe, tokenizer) if needs_facts or request.changes_facts else None
+    )
     if not has_store:
         neighbours = [RunPaths(folder).tokens for folder in sorted(run.root.parent.glob("*"))]
         make_store(run.tokens, sources, recipe.corpus, tokenizer, lenders=neighbours)
@@ -62,6 +55,8 @@ def prepare_run(request: Request, run: RunPaths, ranks: int, with_facts: bool) -
     if stored and stored.corpus["sha256"] != record["sha256"]:
         raise UserError(f"{run.tokens} is not the text that this run was started on. Restore it from a copy.")
     _describe(corpus)
+    if recipe.training.warmup_steps >= recipe.training.steps:
+        say(f"The run ends inside its {recipe.training.warmup_steps:,} warm-up steps, below the full rate.")
     Manifest(
         recipe=recipe,
         checkpoint_steps=recipe.training.checkpoint_steps(),
@@ -74,7 +69,10 @@ def prepare_run(request: Request, run: RunPaths, ranks: int, with_facts: bool) -
 
 
 def prepare_experiment(request: Request, run: RunPaths, paths: ExperimentPaths) -> None:
-    stored = _with_experiment(Manifest.read(run).recipe, paths)
+    manifest = Manifest.read(run)
+    manifest.require_own_checkpoints(run)
+    # A new experiment is a variation on the main one.
+    stored = _with_experiment(_with_experiment(manifest.recipe, run.experiment(DEFAULT_EXPERIMENT)), paths)
     recipe = request.apply_to(stored)
     of_the_run = (settings.model_dump(exclude={"facts", "trials"}) for settings in (stored, recipe))
     if changed := differences(*of_the_run):
@@ -101,9 +99,7 @@ def _with_experiment(recipe: Recipe, paths: ExperimentPaths) -> Recipe:
 
 def _defining(recipe: Recipe, config: Config) -> dict[str, Any]:
     warm_up = config.get("scheduler", {}).get("params", {}).get("warmup_type")
-    return recipe.model_dump(exclude=_FREE_SETTINGS) | {
-        "warmup_type": "log" if warm_up == "log" else "linear"
-    }
+    return recipe.defining() | {"warmup_type": "log" if warm_up == "log" else "linear"}
 
 
 def _require_same_settings(run: RunPaths, stored: dict[str, Any], wanted: dict[str, Any]) -> None:

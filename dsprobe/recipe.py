@@ -1,6 +1,6 @@
 """The settings of a study, typed and frozen. Where a recipe is silent, the numbers are the paper's."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -111,6 +111,14 @@ class Recipe(_Section):
     @property
     def trial_batch_size(self) -> int:
         return self.trials.batch_size or self.training.batch_size
+
+    def defining(self) -> dict[str, Any]:
+        """What makes a run the run it is. The rest says how it runs, or what is asked of it afterwards."""
+        how: dict[str, Any] = {
+            "corpus": {"sources"},
+            "training": {"micro_batch_size", "log_every", "held_out_every"},
+        }
+        return self.model_dump(include={"seed", "model", "corpus", "training"}, exclude=how)
 
     @model_validator(mode="after")
     def _check_across_sections(self) -> Self:

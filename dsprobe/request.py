@@ -20,6 +20,11 @@ class Request:
     def run_to_start(self) -> RunPaths:
         return RunPaths(self.run or RUNS_FOLDER / Path(self.recipe or DEFAULT_RECIPE).stem)
 
+    @property
+    def changes_facts(self) -> bool:
+        keys = parse_assignments(self.assignments)
+        return self.facts is not None or any(key.startswith(("facts.", "trials.")) for key in keys)
+
     def recipe_over(self, stored: Recipe | None) -> Recipe:
         """Naming a run and no recipe means that run's own settings."""
         use_stored = self.run and not self.recipe

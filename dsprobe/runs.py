@@ -1,18 +1,20 @@
 """The run folder: its manifest and its lock."""
 
 import importlib.metadata
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from analysis.schema import RunPaths, read_record
+from analysis.schema import CHECKPOINT_RECORD, RunPaths, read_record
 from dsprobe.errors import UserError
-from dsprobe.files import write_record
+from dsprobe.files import file_sha256, write_record
 from dsprobe.recipe import Recipe
-from dsprobe.recipe_files import describe_invalid
+from dsprobe.recipe_files import describe_invalid, differences
 
 GENERATED_CORPUS = "world.jsonl"
 
@@ -42,6 +44,38 @@ class Manifest(BaseModel):
 
     def write(self, run: RunPaths) -> None:
         write_record(run.manifest, self.model_dump(mode="json"))
+
+    def provenance(self) -> dict[str, Any]:
+        """What a checkpoint records of its run."""
+        return {"recipe": self.recipe.model_dump(mode="json"), "corpus_sha256": self.corpus["sha256"]}
+
+    def require_own_checkpoints(self, run: RunPaths) -> None:
+        for step in run.saved_steps():
+            record = read_record(run.checkpoint(step) / CHECKPOINT_RECORD)
+            changed = differences(Recipe(**record["recipe"]).defining(), self.recipe.defining())
+            if changed or record["corpus_sha256"] != self.corpus["sha256"]:
+                reason = changed[0] if changed else "its corpus differs"
+                raise UserError(f"{run.checkpoint(step)} is from another run ({reason}). Move it out.")
+
+
+def verify_checkpoint(folder: Path) -> dict[str, Any]:
+    """Its record, once every file has the hash that it was saved with."""
+    record = read_record(folder / CHECKPOINT_RECORD)
+    for name, sha256 in record["sha256"].items():
+        if not (folder / name).is_file() or file_sha256(folder / name) != sha256:
+            raise UserError(
+                f"{folder / name} is missing or has changed since it was saved. "
+                "Restore it from a copy, or move this checkpoint and any later ones out of the run."
+            )
+    return record
+
+
+def require_plain_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise UserError(
+            f"Results cannot be called {name!r}. Use letters, digits, dots and hyphens in --name."
+        )
+    return name
 
 
 def package_versions() -> dict[str, str]:

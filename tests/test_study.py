@@ -97,6 +97,19 @@ def test_a_corpus_may_move_or_vanish_but_not_change(tmp_path):
     assert checkpoint(run, 30).is_dir()
 
 
+def test_a_checkpoint_of_another_run_is_refused(run_copy, new_run):
+    succeeds("pretrain", "--recipe", TINY, "--run", new_run, "--set", "seed=7", "training.steps=10")
+    shutil.copytree(checkpoint(new_run, 10), checkpoint(run_copy, 10), dirs_exist_ok=True)
+    for command in ("pretrain", "intervene"):
+        assert "step-0000010 is from another run (seed was 7" in refusal(command, "--run", run_copy)
+
+
+def test_trial_settings_given_to_pretrain_are_not_ignored(run_copy):
+    assert "trials.premises was 4, now 2" in refusal(
+        "pretrain", "--run", run_copy, "--set", "trials.premises=2"
+    )
+
+
 def test_a_lost_token_store_is_made_again(tiny_run, run_copy):
     shutil.rmtree(run_copy / "tokens")
     assert "dsprobe prepare" in refusal("intervene", "--run", run_copy)

@@ -7,10 +7,11 @@ from safetensors.torch import load_file, save_file
 from transformers import PretrainedConfig, PreTrainedTokenizerBase
 
 from analysis.atomic import replacing
-from analysis.schema import CHECKPOINT_RECORD, read_record
+from analysis.schema import CHECKPOINT_RECORD
 from dsprobe.engine.state import MOMENTS, TrainingState
 from dsprobe.errors import UserError
 from dsprobe.files import file_sha256, write_record
+from dsprobe.runs import verify_checkpoint
 
 _WEIGHTS = "model.safetensors"
 _OPTIMIZER = "optimizer.safetensors"
@@ -37,15 +38,9 @@ def save_checkpoint(
 
 
 def load_checkpoint(folder: Path, step: int) -> TrainingState:
-    record = read_record(folder / CHECKPOINT_RECORD)
+    record = verify_checkpoint(folder)
     if record["step"] != step:
         raise UserError(f"{folder} holds the checkpoint of step {record['step']}. Move it out of the run.")
-    for name, sha256 in record["sha256"].items():
-        if not (folder / name).is_file() or file_sha256(folder / name) != sha256:
-            raise UserError(
-                f"{folder / name} is missing or has changed since it was saved. "
-                "Restore it from a copy, or move this checkpoint and any later ones out of the run."
-            )
     weights, moments = load_file(folder / _WEIGHTS), load_file(folder / _OPTIMIZER)
     return TrainingState(
         weights,

@@ -4,6 +4,7 @@ DeepSpeed ignores a misspelt key and has defaults that are wrong for BERT, so no
 """
 
 import copy
+import importlib.util
 import json
 from pathlib import Path
 from typing import Any
@@ -105,6 +106,9 @@ def read_config(path: Path) -> Config:
     written = _written(config)
     for key, value in flatten(config).items():
         _check(path, key, value)
+    for monitor in ("tensorboard", "wandb"):
+        if written.get(f"{monitor}.enabled") and not importlib.util.find_spec(monitor):
+            raise UserError(f"{path} enables {monitor}, which is not installed. Run `pip install {monitor}`.")
     if written.get("fp16.enabled") and written.get("bf16.enabled"):
         raise UserError(f"{path} enables both fp16 and bf16. Keep one.")
     return config

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import torch
 
+from dsprobe.console import say
 from dsprobe.engine.config import Config, with_torch_adam
-from dsprobe.errors import UserError
+from dsprobe.errors import UserError, first_line
 
 
 def fit_to_machine(resolved: Config, fallback: bool) -> Config:
@@ -18,14 +19,16 @@ def fit_to_machine(resolved: Config, fallback: bool) -> Config:
     config = copy.deepcopy(resolved)
     if fallback and not on_gpu:
         config["fp16"]["enabled"] = False
-    if config["optimizer"]["params"]["torch_adam"] or (fallback and not (on_gpu and _has_fused_adam())):
+    if on_gpu and config["bf16"]["enabled"] and not torch.cuda.is_bf16_supported(including_emulation=False):
+        raise UserError("This GPU has no bf16. Use fp16, with --deepspeed_config ds_configs/base.json.")
+    if config["optimizer"]["params"]["torch_adam"] or (fallback and not on_gpu):
         return with_torch_adam(config)
-    if not _has_fused_adam():
+    if (fault := _fused_adam_fault()) and not fallback:
         raise UserError(
-            "DeepSpeed's FusedAdam has to be compiled, which takes c++, ninja and on a GPU nvcc. "
-            "Install them, or allow torch's fused Adam with --set engine.fallback=true."
+            f"DeepSpeed's FusedAdam cannot be compiled: {fault}. It takes c++, and on a GPU an nvcc of "
+            "torch's CUDA version. Install them, or allow torch's fused Adam with --set engine.fallback=true."
         )
-    return config
+    return with_torch_adam(config) if fault else config
 
 
 def describe(config: Config) -> dict[str, str]:
@@ -36,15 +39,16 @@ def describe(config: Config) -> dict[str, str]:
     }
 
 
-def _has_fused_adam() -> bool:
-    from torch.utils.cpp_extension import CUDA_HOME
-
+def _fused_adam_fault() -> str | None:
+    """Why DeepSpeed's FusedAdam cannot be had. The only sure test is to build it."""
     from dsprobe.engine.library import deepspeed
 
-    if deepspeed.git_version_info.installed_ops.get("fused_adam"):
-        return True
     # pip puts ninja beside the interpreter, which is on PATH only in an activated environment.
     if not shutil.which("ninja"):
         os.environ["PATH"] += f"{os.pathsep}{Path(sys.executable).parent}"
-    has_nvcc = CUDA_HOME is not None and Path(CUDA_HOME, "bin", "nvcc").is_file()
-    return all(map(shutil.which, ("c++", "ninja"))) and (has_nvcc or not torch.cuda.is_available())
+    say("Loading DeepSpeed's FusedAdam. The first time it is compiled, which takes a minute or two.")
+    try:
+        deepspeed.ops.op_builder.FusedAdamBuilder().load(verbose=False)
+    except Exception as error:  # A missing or mismatched compiler shows as any of several classes.
+        return first_line(error)
+    return None

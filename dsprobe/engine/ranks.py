@@ -4,9 +4,10 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -14,8 +15,8 @@ from torch import distributed as dist
 
 from dsprobe.machine import usable_cores
 
-# Rank 0 may tokenize all of Wikipedia while the others wait.
-_PREPARATION_TIMEOUT = timedelta(days=2)
+# Rank 0 may tokenize all of Wikipedia, or another rank probe for days, while the rest wait.
+_PATIENCE = timedelta(days=20)
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,16 @@ class Ranks:
 
     rank: int = 0
     count: int = 1
+    store: dist.Store | None = None  # where several meet
+
+    @classmethod
+    def launched(cls) -> Self:
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls()
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(usable_cores() // int(os.environ.get("LOCAL_SIZE", 1)), 1))
+        store, rank, count = next(dist.rendezvous("env://"))
+        return cls(rank, count, store)
 
     @property
     def is_first(self) -> bool:
@@ -31,39 +42,35 @@ class Ranks:
 
     def first_does(self, work: Callable[[], None]) -> None:
         """Rank 0 works while the others wait. If it fails they leave without a word, so it is said once."""
-        if self.count == 1:
-            return work()
-        patient_group = dist.new_group(backend="gloo", timeout=_PREPARATION_TIMEOUT)
-        succeeded = torch.zeros(1)
+        outcome = "failed"
         try:
             if self.is_first:
                 work()
-                succeeded += 1
+                outcome = "done"
         finally:
-            dist.broadcast(succeeded, src=0, group=patient_group)
-        if not succeeded:
-            # A failing exit would have the launcher kill rank 0, perhaps before it has said why.
-            sys.exit(0)
-        return None
+            if self.store:
+                if self.is_first:
+                    self.store.set("outcome", outcome)
+                self.store.wait(["outcome"], _PATIENCE)
+                outcome = self.store.get("outcome").decode()
+                self.first_awaits_all("informed")
+        if outcome == "failed":
+            sys.exit(0)  # A failing exit would have the launcher kill rank 0, perhaps before it has said why.
+
+    def first_awaits_all(self, milestone: str) -> None:
+        if self.store:
+            self.store.set(f"{milestone}/{self.rank}", "")
+            if self.is_first:
+                self.store.wait([f"{milestone}/{rank}" for rank in range(self.count)], _PATIENCE)
+
+    def process_group(self) -> AbstractContextManager[None]:
+        return _process_group(self, dist.PrefixStore("group", self.store)) if self.store else lone_rank()
 
     def sum(self, values: Tensor) -> Tensor:
+        """A collective, inside `process_group`."""
         if self.count > 1:
             dist.all_reduce(values)
         return values
-
-
-@contextmanager
-def launched_ranks() -> Iterator[Ranks]:
-    """Join the launcher's processes, or stand alone if there is no launcher."""
-    ranks = Ranks(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
-    if ranks.count == 1:
-        with lone_rank():
-            yield Ranks()
-        return
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(usable_cores() // int(os.environ.get("LOCAL_SIZE", 1)), 1))
-    with _process_group(ranks, store=None):
-        yield ranks
 
 
 @contextmanager
@@ -78,7 +85,7 @@ def lone_rank() -> Iterator[None]:
 
 
 @contextmanager
-def _process_group(ranks: Ranks, store: dist.Store | None) -> Iterator[None]:
+def _process_group(ranks: Ranks, store: dist.Store) -> Iterator[None]:
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     backend = "nccl" if torch.cuda.is_available() else "gloo"

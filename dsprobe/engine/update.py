@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from dsprobe.engine.config import Config
 from dsprobe.engine.library import deepspeed
 from dsprobe.errors import UserError
-from dsprobe.machine import keep_freed_memory
 
 # Computes one micro-batch's part of the whole batch's loss.
 LossShare = Callable[[], Tensor]
@@ -67,7 +66,6 @@ class Engine:
 @contextmanager
 def start_engine(model: nn.Module, config: Config) -> Iterator[Engine]:
     """Needs a process group. The engine takes over the model's parameters, in the config's precision."""
-    keep_freed_memory()
     accelerator = deepspeed.accelerator.get_accelerator()
     if config["fp16"]["enabled"] and accelerator.device_name() == "cpu":
         accelerator.is_fp16_supported = lambda: True  # Slow, but the recipe has forbidden the fallback.

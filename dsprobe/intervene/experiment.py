@@ -1,14 +1,13 @@
 """An experiment: items, trials and settings, fixed on disk before its first observation."""
 
 import itertools
-import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from transformers import PreTrainedTokenizerBase
 
-from analysis.schema import ExperimentPaths, RunPaths, read_record
+from analysis.schema import ExperimentPaths, read_record
 from dsprobe.console import say
 from dsprobe.errors import UserError
 from dsprobe.facts.items import Item, read_items, write_items
@@ -93,14 +92,6 @@ class Experiment:
                 trials[i : i + _MOST_TRIALS_IN_A_PART] for i in range(0, len(trials), _MOST_TRIALS_IN_A_PART)
             ]
         return parts
-
-
-def experiment_paths(run: RunPaths, name: str) -> ExperimentPaths:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-        raise UserError(
-            f"An experiment cannot be called {name!r}. Use letters, digits, dots and hyphens in --name."
-        )
-    return run.experiment(name)
 
 
 def design_unless_stored(

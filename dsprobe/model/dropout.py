@@ -28,5 +28,5 @@ class Dropout:
         # Sixteen random bits a value are many times cheaper than torch's CPU masks.
         count, threshold = values.numel(), round(rate * _LEVELS)
         kept = self._bits.random_raw(-(-count // 4)).view(np.uint16)[:count] >= threshold
-        mask = torch.from_numpy(kept * np.float32(_LEVELS / (_LEVELS - threshold)))
-        return values * mask.view(values.shape).to(values.dtype)
+        mask = torch.from_numpy(kept.view(np.uint8)).view(values.shape)
+        return (values * mask).mul_(_LEVELS / (_LEVELS - threshold))

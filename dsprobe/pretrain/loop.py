@@ -41,9 +41,8 @@ def train(run: RunPaths, ranks: Ranks) -> None:
         else load_checkpoint(run.checkpoint(resumed_at), resumed_at)
     )
     first_step = 0 if resumed_at is None else resumed_at + 1
-    provenance = {"recipe": recipe.model_dump(mode="json"), "corpus_sha256": manifest.corpus["sha256"]}
 
-    with start_engine(model, config) as engine:
+    with ranks.process_group(), start_engine(model, config) as engine:
         load_state(engine, state)
         if ranks.is_first:
             drop_metrics_from(run, first_step)
@@ -71,7 +70,7 @@ def train(run: RunPaths, ranks: Ranks) -> None:
                 if ranks.is_first:
                     append_metrics(run, metrics)
                 if is_saved:
-                    _save(run, engine, corpus, provenance, ranks)
+                    _save(run, engine, corpus, manifest, ranks)
                 window, status = Window(), status_line(metrics)
     say(f"Pre-trained to step {training.steps:,}{status}.")
 
@@ -103,10 +102,12 @@ def _require_progress(metrics: dict[str, Any], config: Config) -> None:
         )
 
 
-def _save(run: RunPaths, engine: Engine, corpus: Corpus, provenance: dict[str, Any], ranks: Ranks) -> None:
+def _save(run: RunPaths, engine: Engine, corpus: Corpus, manifest: Manifest, ranks: Ranks) -> None:
     state = read_state(engine)
     if ranks.is_first:
-        save_checkpoint(run.checkpoint(state.step), state, engine.model.config, corpus.tokenizer, provenance)
+        save_checkpoint(
+            run.checkpoint(state.step), state, engine.model.config, corpus.tokenizer, manifest.provenance()
+        )
 
 
 def _record_start(run: RunPaths, manifest: Manifest, config: Config, step: int, ranks: Ranks) -> None:
