@@ -1,4 +1,4 @@
-"""Cores and memory."""
+"""Cores, memory and the GPU."""
 
 import ctypes
 import gc
@@ -12,6 +12,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def uses_gpu() -> bool:
+    """DeepSpeed's own switch, DS_ACCELERATOR=cpu, keeps all of dsprobe off a GPU that is there."""
+    import torch  # The tokenizing workers import this module, and do without torch.
+
+    return os.environ.get("DS_ACCELERATOR") != "cpu" and torch.cuda.is_available()
 
 
 @contextmanager

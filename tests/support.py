@@ -21,6 +21,8 @@ from dsprobe import cli
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.yaml"
 BIN = Path(sys.executable).parent
+# Tests run on the CPU even beside a GPU. `make gpu-check` runs those marked `gpu` with "cuda" here.
+DEVICE = os.environ.setdefault("DS_ACCELERATOR", "cpu")
 
 
 def dsprobe(*arguments):

@@ -11,11 +11,12 @@ import torch
 from dsprobe.console import say
 from dsprobe.engine.config import Config, with_torch_adam
 from dsprobe.errors import UserError, first_line
+from dsprobe.machine import uses_gpu
 
 
 def fit_to_machine(resolved: Config, fallback: bool) -> Config:
     """Swap what this machine cannot run well for what it can, unless the recipe forbids that."""
-    on_gpu = torch.cuda.is_available()
+    on_gpu = uses_gpu()
     config = copy.deepcopy(resolved)
     if fallback and not on_gpu:
         config["fp16"]["enabled"] = False
@@ -33,7 +34,7 @@ def fit_to_machine(resolved: Config, fallback: bool) -> Config:
 
 def describe(config: Config) -> dict[str, str]:
     return {
-        "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU",
+        "device": torch.cuda.get_device_name() if uses_gpu() else "CPU",
         "precision": next((name for name in ("fp16", "bf16") if config[name]["enabled"]), "fp32"),
         "optimizer": "torch's fused Adam" if config["optimizer"]["params"]["torch_adam"] else "FusedAdam",
     }

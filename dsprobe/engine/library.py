@@ -3,9 +3,9 @@
 import logging
 import os
 
-import torch
+from dsprobe.machine import uses_gpu
 
-if not torch.cuda.is_available():
+if not uses_gpu():
     os.environ.setdefault("DS_ACCELERATOR", "cpu")
 
 import deepspeed

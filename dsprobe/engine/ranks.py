@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from dsprobe.machine import usable_cores
+from dsprobe.machine import usable_cores, uses_gpu
 
 # Rank 0 may tokenize all of Wikipedia, or another rank probe for days, while the rest wait.
 _PATIENCE = timedelta(days=20)
@@ -86,9 +86,9 @@ def lone_rank() -> Iterator[None]:
 
 @contextmanager
 def _process_group(ranks: Ranks, store: dist.Store) -> Iterator[None]:
-    if torch.cuda.is_available():
+    if uses_gpu():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    backend = "nccl" if torch.cuda.is_available() else "gloo"
+    backend = "nccl" if uses_gpu() else "gloo"
     dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.count)
     try:
         yield

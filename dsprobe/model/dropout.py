@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dsprobe.machine import uses_gpu
 from dsprobe.seeds import derive_seed
 
 _LEVELS = 2**16
@@ -17,7 +18,7 @@ class Dropout:
         seed = derive_seed("dropout", *key)
         self._bits = np.random.SFC64(seed)
         # On a GPU the fused kernels draw from the device's own generator.
-        if torch.cuda.is_available():
+        if uses_gpu():
             torch.cuda.manual_seed(seed)
 
     def __call__(self, values: Tensor, rate: float) -> Tensor:

@@ -15,6 +15,7 @@ from dsprobe.recipe import TrainingSettings
 from tests.support import checkpoint, tensors
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("stage", [1, 2])
 @pytest.mark.parametrize(
     ("precision", "dtype"), [(None, torch.float32), ("fp16", torch.half), ("bf16", torch.bfloat16)]
@@ -27,11 +28,11 @@ def test_state_passes_unchanged_through_every_engine(tiny_run, stage, precision,
         load_state(engine, saved)
         state = read_state(engine)
 
-    assert (state.step, state.adam_step) == (20, 20)
+    assert (state.step, state.adam_step) == (20, saved.adam_step)
     torch.testing.assert_close((state.weights, state.moments), (saved.weights, saved.moments), rtol=0, atol=0)
     assert all(moment.any() for moment in state.moments["exp_avg_sq"].values())
     for name, working_weight in model.named_parameters():
-        assert torch.equal(working_weight, saved.weights[name].to(dtype))
+        assert torch.equal(working_weight.cpu(), saved.weights[name].to(dtype))
 
 
 def test_a_checkpoint_opens_in_transformers_with_no_weight_missing(tiny_run):

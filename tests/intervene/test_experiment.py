@@ -21,6 +21,7 @@ def test_there_is_one_row_for_each_scored_statement(tiny_run):
     assert designs[0] == designs[10] == designs[30]
 
 
+@pytest.mark.gpu
 def test_a_stopped_experiment_goes_on_to_the_same_bytes(tiny_run, run_copy):
     experiment = run_copy / "interventions" / "main"
     shutil.rmtree(experiment / "step-0000030")

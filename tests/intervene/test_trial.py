@@ -23,6 +23,8 @@ from dsprobe.recipe import TrainingSettings
 from tests.reference import open_corpus, step_on, stock_inputs, stock_model_and_adamw
 from tests.support import checkpoint, observations, succeeds
 
+pytestmark = pytest.mark.gpu
+
 BATCH, PREMISES = 24, 4
 
 
@@ -126,7 +128,11 @@ class Bench:
         state = read_state(self.engine)
         found = (state.weights, state.moments, dict(self.engine.model.named_parameters()))
         torch.testing.assert_close(
-            found, (self.saved.weights, self.saved.moments, self.saved.weights), rtol=0, atol=0
+            found,
+            (self.saved.weights, self.saved.moments, self.saved.weights),
+            rtol=0,
+            atol=0,
+            check_device=False,
         )
         assert state.adam_step == self.saved.adam_step
 
@@ -177,7 +183,9 @@ def test_an_update_at_rate_0_leaves_the_weights_identical(bench, monkeypatch):
     def watched_update(engine, shares):
         applied = real_update(engine, shares)
         weights = engine.model.named_parameters()
-        unchanged.append(all(torch.equal(weight, bench.saved.weights[name]) for name, weight in weights))
+        unchanged.append(
+            all(torch.equal(weight.cpu(), bench.saved.weights[name]) for name, weight in weights)
+        )
         return applied
 
     monkeypatch.setattr(Engine, "update", watched_update)

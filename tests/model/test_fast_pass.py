@@ -13,6 +13,8 @@ from dsprobe.model import attention, encoder
 from dsprobe.model.cloze import score
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.loss import batch_losses
+from tests.reference import stock_inputs
+from tests.support import DEVICE
 
 VOCABULARY, HIDDEN, INTERMEDIATE = 90, 24, 40
 
@@ -31,7 +33,7 @@ def make_model(layers=3, **config):
     with torch.no_grad():  # Fresh biases are 0 and fresh norms are 1, which would hide a missing one.
         for parameter in model.parameters():
             parameter += 0.2 * torch.randn_like(parameter)
-    return model
+    return model.to(DEVICE)
 
 
 def make_batch(lengths=(20, 5, 13, 20, 5, 9), targets=(19, 1, 3, 2, 1, 4), width=22):
@@ -49,13 +51,7 @@ def make_batch(lengths=(20, 5, 13, 20, 5, 9), targets=(19, 1, 3, 2, 1, 4), width
 
 
 def stock_loss(model, batch):
-    return model(
-        input_ids=torch.tensor(batch.tokens),
-        token_type_ids=torch.tensor(batch.segments),
-        attention_mask=torch.tensor(np.arange(batch.tokens.shape[1]) < batch.lengths[:, None]),
-        labels=torch.tensor(batch.labels),
-        next_sentence_label=torch.tensor(batch.swapped),
-    ).loss
+    return model(**{name: tensor.to(DEVICE) for name, tensor in stock_inputs(batch).items()}).loss
 
 
 def fast_loss(model, batch, rows_at_once=100, dropout=None):
@@ -72,6 +68,7 @@ def assert_same_loss_and_gradients(model, ours, theirs):
     )
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("layers", [1, 3])
 @pytest.mark.parametrize("rows_at_once", [1, 4, 6])
 def test_loss_and_gradients_are_stock_under_any_split(layers, rows_at_once):
@@ -103,6 +100,7 @@ def test_the_attention_with_dropout_is_stock_when_nothing_drops():
     )
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("rates", [(0.3, 0.0), (0.0, 0.3)], ids=["hidden", "attention"])
 def test_dropout_gives_the_distribution_of_losses_that_stock_does(rates):
     model = make_model(hidden_dropout_prob=rates[0], attention_probs_dropout_prob=rates[1]).train()
@@ -137,6 +135,7 @@ def test_nothing_is_multiplied_for_padding_or_for_positions_that_are_not_read():
     assert counter.get_total_flops() == 2 * (layer(lengths) + layer(reads) + heads)
 
 
+@pytest.mark.gpu
 def test_scores_are_those_of_each_prompt_alone_and_ties_take_the_mid_rank():
     model = make_model()
     with torch.no_grad():  # Tokens 7, 8 and 9 become indistinguishable.
@@ -146,7 +145,8 @@ def test_scores_are_those_of_each_prompt_alone_and_ties_take_the_mid_rank():
     scores = score(model, clozes)
 
     for row, cloze in enumerate(clozes):
-        logits = model(torch.tensor([cloze.tokens])).prediction_logits[0, cloze.position].detach()
+        logits = model(torch.tensor([cloze.tokens], device=DEVICE)).prediction_logits[0, cloze.position]
+        logits = logits.detach().cpu()
         objects = [cloze.correct, cloze.control]
         np.testing.assert_allclose(scores.logp[row], logits.log_softmax(0)[objects], atol=1e-5)
         assert scores.rank[row].tolist() == scipy.stats.rankdata(-logits)[objects].tolist()

@@ -9,6 +9,8 @@ import torch
 from dsprobe.engine import update
 from tests.support import TINY, checkpoint, metrics, observations, succeeds, tensors, write_config
 
+pytestmark = pytest.mark.gpu
+
 # Far above what fp16 can hold, so the first updates overflow.
 FP16 = {"enabled": True, "initial_scale_power": 20, "hysteresis": 2, "loss_scale_window": 7}
 

@@ -53,6 +53,7 @@ def test_held_out_losses_are_those_of_stock_transformers(tiny_run):
     assert logged["held_out_unigram_loss"] == pytest.approx(unigram_loss.item())
 
 
+@pytest.mark.gpu
 def test_a_killed_run_resumes_to_the_same_bits(new_run):
     settings = ["model.dropout=0.1", "training.steps=120", "training.checkpoint_every=30"]
     arguments = ["pretrain", "--recipe", TINY, "--set", *settings, "--run"]
@@ -83,14 +84,13 @@ def test_a_run_resumes_with_another_micro_batch(tiny_run, run_copy):
 
 
 def test_the_cpu_fallback_is_said_and_recorded(new_run, capsys):
-    if torch.cuda.is_available():
-        pytest.skip("a GPU needs no fallback")
     succeeds("pretrain", "--recipe", TINY, "--run", new_run, "--set", "training.steps=1")
     assert "fp32, ZeRO-1, torch's fused Adam (in place of fp16 and FusedAdam" in capsys.readouterr().out
     (start,) = json.loads((new_run / "run.json").read_text())["starts"]
     assert (start["precision"], start["config"]["fp16"]["enabled"]) == ("fp32", False)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("sections", "tolerance"),
     [
