@@ -20,13 +20,19 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         _flush(draft)
         if path.is_dir():
-            # A folder cannot be renamed over another.
-            old = path.with_name(f".{path.name}.old")
-            _remove(old)
-            _remove(path.rename(old))
+            discard(path)  # A folder cannot be renamed over another.
         draft.replace(path)
     finally:
         _remove(draft)
+
+
+def discard(path: Path) -> None:
+    """Hidden first, so that a kill leaves no half of a folder under its own name."""
+    old = path if path.name.startswith(".") else path.with_name(f".{path.name}.old")
+    if old != path:
+        _remove(old)
+        path.rename(old)
+    _remove(old)
 
 
 def _flush(path: Path) -> None:

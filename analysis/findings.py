@@ -1,124 +1,132 @@
 """The results in words. Each sentence says no more than its interval allows."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from analysis.intervals import FEWEST_CLASSES
-from analysis.measures import DIRECT_CONTRAST, PRIMARY_CONTRAST
+from analysis.content import Finding, by_sign, counted, describe_steps, file_name, with_interval
+from analysis.measures import DIRECT_CONTRAST, PRIMARY_CONTRAST, TRANSFER, VALIDITY, main_target
 from analysis.results import ExperimentResults, RunResults, pick
-from analysis.schema import MASK
+from analysis.schema import FEWEST_CLASSES, KINDS, MASK, TRANSFER_PREMISES
+from analysis.verdicts import Periods
+
+_TRENDING = {
+    PRIMARY_CONTRAST: "the effect of a class's fact on its members (the primary contrast)",
+    VALIDITY: "the advantage of a valid premise (validity)",
+    TRANSFER: "class-specific transfer",
+}
 
 
-@dataclass(frozen=True)
-class Finding:
-    claim: str
-    evidence: str
-
-
-def with_interval(row: pd.Series) -> str:
-    """To the second significant digit of the interval's half-width, or of the estimate if there is none."""
-    has_interval = not math.isnan(row["low"])
-    scale = (row["high"] - row["low"]) / 2 if has_interval else abs(row["estimate"]) / 10
-    digits = min(max(1 - math.floor(math.log10(scale)), 1), 8) if scale > 0 else 1
-    estimate, low, high = (
-        f"{row[key]:+.{digits}f}".replace("-", "\N{MINUS SIGN}") for key in ("estimate", "low", "high")
-    )
-    return f"{estimate} [{low}, {high}]" if has_interval else f"{estimate} [no interval]"
-
-
-def _claim(row: pd.Series, above: str, below: str, subject: str) -> str:
-    if row["low"] > 0:
-        return above
-    if row["high"] < 0:
-        return below
-    return f"This run does not show whether {subject}."
-
-
-def experiment_findings(results: ExperimentResults) -> list[Finding]:
-    """The main ones first."""
-    if results.last_step == 0:
+def experiment_findings(results: ExperimentResults) -> Iterator[Finding]:
+    """The verdicts first."""
+    if results.is_untrained:
         evidence = "Adam has no moments yet, so an update there says nothing about pre-training."
-        return [Finding("Only the untrained model has been probed.", evidence)]
-
-    def last(contrast: str, target: str, measure: str) -> pd.Series:
-        return results.curve(contrast, target, measure).iloc[-1]
-
-    at = f"At step {results.last_step:,}"
-    gap, direct = last(PRIMARY_CONTRAST, "gap", "net_pmi"), last(DIRECT_CONTRAST, "correct", "net_pmi")
-    prior, rank = last(PRIMARY_CONTRAST, "gap", "prior_logp"), last(PRIMARY_CONTRAST, "gap", "net_mrr_change")
-    raw_direct = last(DIRECT_CONTRAST, "correct", "pmi")
-    correct, control = (last(PRIMARY_CONTRAST, target, "net_pmi") for target in ("correct", "control"))
-    return [
-        Finding(
-            _claim(
-                gap,
-                "Teaching a fact about a class favours it over a control for the class's members.",
-                "Teaching a fact about a class favours a control over it for the class's members.",
-                "teaching a fact about a class favours it over a control for the class's members",
-            ),
-            f"{at} the super-to-sub gap in net PMI is {with_interval(gap)} nats: "
-            f"{with_interval(correct)} for the correct object and {with_interval(control)} for the control. "
-            "Learning the object alone, whatever the subject, would also give such a gap.",
-        ),
-        _trend(results),
-        Finding(
-            _claim(
-                direct,
-                "One update does teach the premise itself.",
-                "One update lowers the premise itself, so read the other results with care.",
-                "one update teaches even the premise itself, so a null result means little",
-            ),
-            f"{at} a super-statement's own net PMI is {with_interval(direct)} nats. Its raw PMI, "
-            f"which includes what the update does without any premise, is {with_interval(raw_direct)}.",
-        ),
-        Finding(
-            _claim(
-                prior,
-                "Before any intervention, the model prefers a member's true property to the control.",
-                "Before any intervention, the model prefers the control to a member's true property.",
-                "the model prefers a member's true property to the control before any intervention",
-            ),
-            f"{at} the sub-statement's gap in prior log-probability is {with_interval(prior)} nats. "
-            "Controls are not matched for frequency, which is part of this gap.",
-        ),
-        Finding(
-            _claim(
-                rank,
-                "In rank, the correct object gains on the control.",
-                "In rank, the control gains on the correct object.",
-                "the correct object gains on the control in rank",
-            ),
-            f"{at} the super-to-sub gap in net MRR change is {with_interval(rank)}.",
-        ),
-    ]
+        yield Finding("Only the untrained model has been probed.", evidence)
+        return
+    yield from filter(None, (verdict_finding(results, contrast) for contrast in _TRENDING))
+    if results.trends.empty and len(results.schedule.planned) > 1:
+        yield Finding("There is no trend to test yet.", "It takes two checkpoints after step 0.")
+    yield from _at_the_last_step(results)
 
 
-def _trend(results: ExperimentResults) -> Finding:
-    primary = pick(results.trends, PRIMARY_CONTRAST, "gap", "net_pmi")
-    if primary.empty:
-        return Finding("There is no trend to test yet.", "It takes two checkpoints after step 0.")
-    row = primary.iloc[0]
+def verdict_finding(results: ExperimentResults, contrast: str) -> Finding | None:
+    if (found := pick(results.trends, contrast, main_target(contrast), "net_pmi")).empty:
+        return None
+    row, subject = found.iloc[0], _TRENDING[contrast]
     margin = np.format_float_positional(row["margin"], precision=2, fractional=False, trim="-")
     claim = {
-        "improves": "That gap grows over pre-training.",
-        "declines": "That gap falls over pre-training.",
-        "flat": "That gap stays flat over pre-training.",
-        "inconclusive": "This run does not show whether that gap changes over pre-training.",
+        "improves": f"Over pre-training, {subject} improves.",
+        "declines": f"Over pre-training, {subject} declines.",
+        "flat": f"Over pre-training, {subject} stays flat, within ±{margin} nats.",
+        "inconclusive": f"Whether {subject} changes over pre-training is inconclusive.",
     }[row["verdict"]]
-    return Finding(
-        claim,
+    evidence = (
         f"Late ({describe_steps(results.periods.late)}) minus early "
-        f"({describe_steps(results.periods.early)}) is {with_interval(row)} nats. "
-        f"Flat would mean an interval within ±{margin}, "
-        f"which is 5% of a premise's late effect on itself.{results.trend_note}",
+        f"({describe_steps(results.periods.early)}) is {with_interval(row)} nats."
     )
+    excludes_zero = row["low"] > 0 or row["high"] < 0
+    if contrast == PRIMARY_CONTRAST:
+        evidence += f" Flat means an interval within ±{margin}, 5% of a premise's late effect on itself."
+        evidence += _trend_note(results)
+    elif excludes_zero and row["verdict"] != "flat":
+        evidence += " It " + ("does not survive" if row["verdict"] == "inconclusive" else "survives")
+        evidence += " Holm's correction."
+    elif excludes_zero:
+        evidence += " That is not zero, but too small to count."
+    return Finding(claim, evidence)
 
 
-def describe_steps(steps: list[int]) -> str:
-    return f"step {steps[0]:,}" if len(steps) == 1 else f"steps {steps[0]:,} to {steps[-1]:,}"
+def _trend_note(results: ExperimentResults) -> str:
+    planned, ranges = results.schedule.planned, results.schedule.ranges
+    if results.periods != Periods.of(planned, ranges):
+        return " This is provisional: the finished run will compare other checkpoints."
+    if ranges and not all(any(first <= step <= last for step in planned) for first, last in ranges):
+        return " The recipe's early or late range holds no checkpoint, so these are the first and last third."
+    return ""
+
+
+def _at_the_last_step(results: ExperimentResults) -> Iterator[Finding]:
+    at = results.at_last.capitalize()
+
+    def value(contrast: str, target: str = "correct", measure: str = "net_pmi") -> str:
+        curve = results.curve(contrast, target, measure)
+        return with_interval(curve.iloc[-1]) if len(curve) else ""
+
+    # What is measured; the claims for an interval above 0, below it and across it; and the evidence.
+    statements = [
+        (
+            (PRIMARY_CONTRAST, "gap", "net_pmi"),
+            "Teaching a fact about a class favours it over a control for the class's members.",
+            "Teaching a fact about a class favours a control over it for the class's members.",
+            "teaching a fact about a class favours it over a control for the class's members",
+            f"the super-to-sub gap in net PMI is {value(PRIMARY_CONTRAST, 'gap')} nats: "
+            f"{value(PRIMARY_CONTRAST)} for the correct object and {value(PRIMARY_CONTRAST, 'control')} for "
+            "the control. Learning the object alone, whatever the subject, would also give such a gap.",
+        ),
+        (
+            (VALIDITY, "correct", "net_pmi"),
+            "A premise about a member's own class does more than one about a sibling class.",
+            "A premise about a member's own class does less than one about a sibling class.",
+            "a premise about a member's own class does more than one about a sibling class",
+            f"the valid premise adds {value(VALIDITY)} nats, of its {value(PRIMARY_CONTRAST)}. "
+            "The two premises differ in how much they surprise the model, which is part of this.",
+        ),
+        (
+            (TRANSFER, "correct", "net_pmi"),
+            "What is taught of a class reaches its members more than outsiders.",
+            "What is taught of a class reaches outsiders more than its members.",
+            "what is taught of a class reaches its members more than outsiders",
+            f"transfer is {value(TRANSFER)} nats. That says nothing of the mechanism behind it.",
+        ),
+        (
+            (DIRECT_CONTRAST, "correct", "net_pmi"),
+            "One update does teach the premise itself.",
+            "One update lowers the premise itself, so read the other results with care.",
+            "one update teaches even the premise itself, so a null result means little",
+            f"a super-statement's own net PMI is {value(DIRECT_CONTRAST)} nats. Its raw PMI, which includes "
+            f"what the update does without any premise, is {value(DIRECT_CONTRAST, measure='pmi')}.",
+        ),
+        (
+            (PRIMARY_CONTRAST, "gap", "prior_logp"),
+            "Before any intervention, the model prefers a member's true property to the control.",
+            "Before any intervention, the model prefers the control to a member's true property.",
+            "the model prefers a member's true property to the control before any intervention",
+            "the sub-statement's gap in prior log-probability is "
+            f"{value(PRIMARY_CONTRAST, 'gap', 'prior_logp')} nats. "
+            "Controls are not matched for frequency, which is part of this gap.",
+        ),
+        (
+            (PRIMARY_CONTRAST, "gap", "net_mrr_change"),
+            "In rank, the correct object gains on the control.",
+            "In rank, the control gains on the correct object.",
+            "the correct object gains on the control in rank",
+            f"the super-to-sub gap in net MRR change is {value(PRIMARY_CONTRAST, 'gap', 'net_mrr_change')}.",
+        ),
+    ]
+    for measured, above, below, question, evidence in statements:
+        if len(curve := results.curve(*measured)):
+            claim = by_sign(curve.iloc[-1], above, below, question)
+            yield Finding(claim, f"{at} {evidence}", is_main=measured[-1] == "net_pmi")
 
 
 def caveats(results: ExperimentResults) -> list[str]:
@@ -142,11 +150,37 @@ def caveats(results: ExperimentResults) -> list[str]:
             f'object or control. And {is_a:,} items are "is a" facts, '
             "whose sub and class prompts are one sentence."
         )
-    return [
-        *notes,
-        "One pre-training seed supports claims about this run only.",
-        "The control changes the object, not the subject. So no gap here shows inference by itself.",
-    ]
+    in_transfer = last.loc[last["premise"].isin(TRANSFER_PREMISES), "item"].nunique()
+    if (
+        results.record["trials"]["transfer"]
+        and (lacking := last["item"].nunique() - in_transfer)
+        and not results.is_partial
+    ):
+        notes.append(
+            f"Transfer leaves out {counted(lacking, 'item')}, for lack of an unrelated class or a novel "
+            "object, or because a class has over facts.per_class."
+        )
+    if several := last.loc[last["prior_rank"].isna(), "item"].nunique():
+        notes.append(f"An object of several pieces has no rank, which concerns {counted(several, 'item')}.")
+    notes += _model_caveats(results)
+    return [*notes, "A gap controls the object, not the subject. So no gap shows inference by itself."]
+
+
+def _model_caveats(results: ExperimentResults) -> Iterator[str]:
+    states = set(results.estimates["optimizer_state"])
+    if "estimated" in states:
+        yield "Adam's state was estimated from the given corpus, so effects only resemble those of training."
+    if "fresh" in states:
+        yield "A fresh Adam takes a sign step, whose effects are far larger than those of training."
+    if len(states) > 1:
+        yield "Checkpoints differ in their kind of optimizer state, which can itself look like a trend."
+    first_with: dict[str, str] = {}
+    for model in results.models:
+        name = file_name(model["name"])
+        if model["weights_sha256"] in first_with:
+            yield f"{name} has weights identical to those of {first_with[model['weights_sha256']]}."
+        first_with.setdefault(model["weights_sha256"], name)
+    yield "One pre-training seed supports claims about that run only."
 
 
 def describe_design(results: ExperimentResults) -> str:
@@ -154,35 +188,35 @@ def describe_design(results: ExperimentResults) -> str:
     last = results.last
     sizes = last.groupby("trial")["item"].nunique()
     fewest = f"{sizes.min()} to " if sizes.min() < sizes.max() else ""
+    model = f"{file_name(results.models[0]['name'])}, " if len(results.models) == 1 else ""
     return (
-        f"{_count(last['item'].nunique(), 'item')} of {_count(last['category'].nunique(), 'class')}, "
-        f"{_count(len(sizes), 'trial')} on {_count(last['background'].nunique(), 'background')}, "
-        f"{fewest}{_count(sizes.max(), 'premise')} in a batch of {results.record['batch_size']}, "
+        f"{model}{counted(last['item'].nunique(), 'item')} "
+        f"of {counted(last['category'].nunique(), 'class')}, "
+        f"{counted(len(sizes), 'trial')} on {counted(last['background'].nunique(), 'background')}, "
+        f"{fewest}{counted(sizes.max(), 'premise')} in a batch of {results.record['batch_size']}, "
         f"rate {results.record['trials']['learning_rate']:g}, "
-        f"{' and '.join(last['optimizer_state'].unique())} optimizer state"
+        f"{' and '.join(results.estimates['optimizer_state'].unique())} optimizer state"
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun.endswith('s') else 's'}"
 
 
 def example(results: ExperimentResults) -> dict[str, tuple[str, str]]:
     """The first item's statements by kind, each with its correct object and with its control."""
-    rows = results.last[results.last["item"] == results.last["item"].iloc[0]]
+    rows = results.last[results.last["hypothesis"].isin(KINDS)]
+    rows = rows[rows["item"] == rows["item"].min()]
     said = {(row.hypothesis, row.target): row.prompt.replace(MASK, row.object) for row in rows.itertuples()}
     return {kind: (said[kind, "correct"], said[kind, "control"]) for kind, _ in said}
 
 
-def training_finding(results: RunResults) -> Finding | None:
+def training_finding(results: RunResults) -> list[Finding]:
     if "held_out_mask_loss" not in results.metrics or results.metrics["held_out_mask_loss"].isna().all():
-        return None
+        return []
     row = results.metrics.dropna(subset="held_out_mask_loss").iloc[-1]
     model, unigram = row["held_out_mask_loss"], row["held_out_unigram_loss"]
-    return Finding(
+    finding = Finding(
         "The model predicts held-out text better than word frequencies do."
         if model < unigram
         else "The model predicts held-out text no better than word frequencies do.",
         f"At step {row['step']:,.0f} its loss at [MASK] positions is {model:.2f} nats, against {unigram:.2f} "
         f"for a unigram model, and it puts {row['held_out_sop_accuracy']:.0%} of sentence pairs in order.",
     )
+    return [finding]

@@ -1,9 +1,11 @@
-"""The files that hold observations: one for each checkpoint and group of trials."""
+"""An experiment's results on disk: observations for each checkpoint and group of trials, and counts."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -12,8 +14,9 @@ from analysis.schema import (
     FORMAT_VERSION,
     OBSERVATION_COLUMNS,
     ExperimentPaths,
-    ResultsError,
     RunPaths,
+    UserError,
+    read_record,
     require_version,
 )
 
@@ -28,18 +31,37 @@ def write_part(path: Path, rows: list[dict[str, Any]], checkpoint_sha256: str) -
         pq.write_table(table, draft, compression="zstd", write_page_checksum=True)
 
 
+def read_observations(
+    run: RunPaths,
+    experiment: ExperimentPaths,
+    steps: Sequence[int] = (),
+    columns: Sequence[str] = tuple(OBSERVATION_COLUMNS),
+    as_categories: bool = False,
+) -> pd.DataFrame:
+    """Of every step, unless some are given. Text takes far less memory as categories."""
+    parts = [
+        part
+        for step in steps or experiment.started_steps()
+        for part in read_step(run, experiment, step, columns)
+    ]
+    table = pa.concat_tables(parts).select(columns)
+    plain = pa.schema((name, OBSERVATION_COLUMNS[name]) for name in columns)
+    return (table if as_categories else table.cast(plain)).to_pandas()
+
+
 def read_step(
     run: RunPaths, experiment: ExperimentPaths, step: int, columns: Sequence[str]
 ) -> list[pa.Table]:
-    """A step's parts, which have to come from the run's checkpoint if that is still there."""
-    wanted = run.checkpoint_sha256(step) if run.checkpoint(step).is_dir() else None
+    """A step's parts, which have to come from the experiment's checkpoint if that is still there."""
+    if released := read_record(experiment.record)["released"]:
+        wanted = next((model["sha256"] for model in released["models"] if (model["step"] or 0) == step), "")
+    else:
+        wanted = run.checkpoint_sha256(step) if run.checkpoint(step).is_dir() else None
     tables = []
     for path in experiment.parts(step):
         table, checkpoint_sha256 = _read_part(path, ["step", *(name for name in columns if name != "step")])
         if wanted not in (None, checkpoint_sha256) or table["step"].unique().to_pylist() != [step]:
-            raise ResultsError(
-                f"{path.parent} was made from another checkpoint than the run's. {_MAKE_AGAIN}"
-            )
+            raise UserError(f"{path.parent} was made from another checkpoint than the run's. {_MAKE_AGAIN}")
         tables.append(table)
     return tables
 
@@ -51,4 +73,15 @@ def _read_part(path: Path, columns: list[str]) -> tuple[pa.Table, str]:
             require_version(path, int(metadata[b"format_version"]))
             return file.read(columns).select(columns), metadata[b"checkpoint_sha256"].decode()
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-        raise ResultsError(f"{path} is damaged ({' '.join(str(error).split())}). {_MAKE_AGAIN}") from error
+        raise UserError(f"{path} is damaged ({' '.join(str(error).split())}). {_MAKE_AGAIN}") from error
+
+
+def read_cooccurrence(experiment: ExperimentPaths) -> bytes | None:
+    """The CSV of counts, if it has been made."""
+    path, record = experiment.cooccurrence, experiment.cooccurrence_record
+    if not (path.is_file() and record.is_file()):
+        return None
+    data = path.read_bytes()
+    if hashlib.sha256(data).hexdigest() != read_record(record)["sha256"]:
+        raise UserError(f"{path} has changed since it was written. {_MAKE_AGAIN}")
+    return data

@@ -1,104 +1,135 @@
-"""Write a run's report. Example: python -m analysis.report runs/demo"""
+"""Write a run's report, or compare several runs. Example: python -m analysis.report runs/demo"""
 
 import argparse
-import base64
-import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import jinja2
+import matplotlib
 import pandas as pd
 
-from analysis import findings, tables
-from analysis.atomic import replacing
+from analysis import cooccurrence, cooccurrence_report, findings, tables
+from analysis.calibration import WORLDS, calibration_section
+from analysis.comparison import Compared, compare, comparison_section
+from analysis.content import Section
+from analysis.drawing import STYLE
 from analysis.estimation import INTERVAL_COLUMNS
-from analysis.figures import Plate, experiment_plates, training_plate
+from analysis.figures import experiment_plates, training_plate
+from analysis.fits_report import series_section
+from analysis.measures import TRANSFER
+from analysis.page import Page, is_free, write_page
 from analysis.results import ExperimentResults, RunResults, load_results
-from analysis.schema import ResultsError, RunPaths, find_run
+from analysis.schema import RunPaths, UserError, find_run
 
-_LISTING = ".written"
 _KEYS = ["contrast", "target", "measure"]
-# Each CSV's columns after `run` and `experiment`, by the attribute of the results that it holds.
+# Each CSV's own columns, by the attribute of the results that it holds.
 _CSV_COLUMNS = {
     "estimates": ["step", *_KEYS, *INTERVAL_COLUMNS, "note"],
     "trends": [*_KEYS, *INTERVAL_COLUMNS, "verdict"],
     "by_relation": ["relation", "step", *_KEYS, *INTERVAL_COLUMNS],
+    "cooccurrence": ["step", *cooccurrence.COLUMNS],
 }
 
 
 def write_report(run: RunPaths) -> str:
-    """Write the page, the figures and the CSVs, and return a summary for the terminal."""
-    results = load_results(run)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("analysis"),
-        autoescape=jinja2.select_autoescape(["html"]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    """Returns a summary for the terminal, as the other writers do."""
+    return _write_run(load_results(run))
+
+
+@matplotlib.rc_context(STYLE)
+def _write_run(results: RunResults) -> str:
+    summary, details = [], []
+    for experiment in results.experiments:
+        opening, rest = _experiment_sections(experiment, is_only=len(results.experiments) == 1)
+        summary.append(opening)
+        details.append(rest)
+    summary += map(series_section, results.series)
+    if len(results.metrics):
+        finding = findings.training_finding(results)
+        summary.append(Section("Training", findings=finding, plates=[training_plate(results.metrics)]))
+    if results.is_pretrained:
+        details.append(Section("The run", tables=[tables.run_table(results)]))
+
+    csvs = _csvs([Compared([results.name], experiment) for experiment in results.experiments])
+    if results.series:
+        scores = pd.concat(each.scores.assign(run=results.name, series=each.name) for each in results.series)
+        csvs["finetune"] = scores[["run", "series", *scores.columns.drop(["run", "series"])]]
+    example = findings.example(results.experiments[0]) if results.experiments else {}
+    page = Page(f"the run {results.name}", summary, details, results.unfinished, example, csvs)
+    return write_page(page, results.paths.report)
+
+
+def _experiment_sections(results: ExperimentResults, is_only: bool) -> tuple[Section, Section]:
+    named, design = "" if is_only else f": {results.name}", findings.describe_design(results)
+    said, plates = list(findings.experiment_findings(results)), list(experiment_plates(results))
+    listed = list(tables.experiment_tables(results))
+    if len(results.cooccurrence) and not results.is_untrained:
+        said += cooccurrence_report.findings(results)
+        plates.append(cooccurrence_report.plate(results))
+        listed.insert(-1, cooccurrence_report.table(results))
+    return (
+        Section(f"Findings{named}", design, said, findings.caveats(results), plates[:1]),
+        Section(f"Figures and tables{named}", design, plates=plates[1:], tables=listed),
     )
-    with replacing(run.report) as folder:
-        folder.mkdir()
-        _write_csvs(results, folder)
-        content = {
-            "run": results,
-            "experiments": [_experiment_content(experiment, folder) for experiment in results.experiments],
-            "training_finding": findings.training_finding(results),
-            "training": None if results.metrics.empty else _save(training_plate(results.metrics), folder),
-            "run_facts": tables.run_facts(results),
-            "page": run.report / "index.html",
-        }
-        (folder / "index.html").write_text(templates.get_template("report.html").render(content), "utf-8")
-        _keep_users_files(run.report, folder)
-    return templates.get_template("summary.txt").render(content)
 
 
-def _experiment_content(results: ExperimentResults, folder: Path) -> dict[str, Any]:
-    return {
-        "name": results.name,
-        "design": findings.describe_design(results),
-        "findings": findings.experiment_findings(results),
-        "caveats": findings.caveats(results),
-        "example": findings.example(results),
-        "plates": [_save(plate, folder) for plate in experiment_plates(results)],
-        "tables": list(tables.experiment_tables(results)),
-    }
-
-
-def _save(plate: Plate, folder: Path) -> dict[str, str]:
-    png = folder / f"{plate.name}.png"
-    plate.figure.savefig(png, dpi=150)
-    plate.figure.savefig(folder / f"{plate.name}.pdf", metadata={"CreationDate": None})
-    return {
-        "title": plate.title,
-        "caption": plate.caption,
-        "png": base64.b64encode(png.read_bytes()).decode(),
-    }
-
-
-def _write_csvs(results: RunResults, folder: Path) -> None:
+def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
+    csvs = {}
     for name, columns in _CSV_COLUMNS.items():
         parts = [
-            getattr(each, name).assign(run=results.name, experiment=each.name) for each in results.experiments
+            getattr(each.results, name).assign(
+                run=" + ".join(each.runs),
+                experiment=each.results.name,
+                batch_size=each.results.record["batch_size"],
+            )
+            for each in compared
         ]
-        table = pd.concat(parts) if parts else pd.DataFrame()
-        table.reindex(columns=["run", "experiment", *columns]).to_csv(folder / f"{name}.csv", index=False)
+        table = pd.concat([part for part in parts if len(part)] or [pd.DataFrame()], ignore_index=True)
+        csvs[name] = table.reindex(columns=["run", "experiment", *columns, "optimizer_state", "batch_size"])
+    return csvs
 
 
-def _keep_users_files(old: Path, new: Path) -> None:
-    """The last report's own files go, so that no stale figure stays. Anything else in its folder is kept."""
-    (new / _LISTING).write_text("\n".join(sorted(path.name for path in new.iterdir())), "utf-8")
-    written = (old / _LISTING).read_text("utf-8").splitlines() if (old / _LISTING).is_file() else []
-    for path in old.glob("*"):
-        if path.name not in written and not (new / path.name).exists():
-            (shutil.copytree if path.is_dir() else shutil.copy2)(path, new / path.name)
+@matplotlib.rc_context(STYLE)
+def write_comparison(runs: Sequence[RunResults], destination: Path) -> str:
+    if len({run.name for run in runs}) < len(runs):
+        runs = [replace(run, name="/".join(run.paths.root.resolve().parts[-2:])) for run in runs]
+    compared = compare(runs)
+    unfinished = [(f"{run.name}: {missing}", command) for run in runs for missing, command in run.unfinished]
+    subject = f"the runs {', '.join(run.name for run in runs)}"
+    page = Page(subject, [comparison_section(compared)], unfinished=unfinished, csvs=_csvs(compared))
+    return write_page(page, destination)
 
 
-def report_on(folders: Sequence[Path]) -> None:
-    """One report for each run; with none named, for the newest."""
-    for run in [find_run(folder) for folder in folders] or [find_run(None)]:
-        print(write_report(run))
+@matplotlib.rc_context(STYLE)
+def write_calibration(folder: Path) -> str:
+    worlds = [Compared([name], load_results(RunPaths(folder / name)).experiments[0]) for name in WORLDS]
+    if any(each.results.curve(TRANSFER, "correct", "net_pmi").empty for each in worlds):
+        raise UserError(
+            "Calibration needs the transfer experiment. Start another, and leave trials.transfer on."
+        )
+    section = calibration_section(*(each.results for each in worlds))
+    return write_page(Page("calibration", [section], csvs=_csvs(worlds)), folder / "report")
+
+
+def report_on(folders: Sequence[Path], out: Path | None = None) -> None:
+    """Each run's own report, and for several their comparison. With none named, the newest run's."""
+    runs = [find_run(folder) for folder in {each.resolve(): each for each in folders}.values()] or [
+        find_run(None)
+    ]
+    if len(runs) == 1:
+        if out:
+            raise UserError("--out is for comparing several runs. One run's report is in its own folder.")
+        print(write_report(runs[0]))
+        return
+    first = runs[0].root
+    destination = out or (first if first.name not in ("", "..") else first.resolve()).parent / "comparison"
+    if not is_free(destination):
+        raise UserError(f"{destination} holds something other than a report. Name another folder with --out.")
+    results = [load_results(run) for run in runs]
+    for each in results:
+        print(_write_run(each).splitlines()[-1])
+    print(write_comparison(results, destination))
 
 
 def main() -> None:
@@ -106,9 +137,13 @@ def main() -> None:
     parser.add_argument(
         "runs", nargs="*", type=Path, metavar="RUN", help="by default the newest run in runs/"
     )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="by default `comparison`, beside the first run"
+    )
+    arguments = parser.parse_args()
     try:
-        report_on(parser.parse_args().runs)
-    except (ResultsError, OSError) as error:
+        report_on(arguments.runs, arguments.out)
+    except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
 
 

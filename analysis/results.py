@@ -1,16 +1,19 @@
 """All that a report says of a run, read from its folder and estimated."""
 
+import io
 import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
+from analysis import cooccurrence
 from analysis.estimation import estimates
+from analysis.fits import SeriesResults, load_series
 from analysis.measures import NEEDED_COLUMNS
-from analysis.parts import read_step
+from analysis.parts import read_cooccurrence, read_observations
 from analysis.schema import (
     DEFAULT_EXPERIMENT,
     ExperimentPaths,
@@ -20,36 +23,75 @@ from analysis.schema import (
 )
 from analysis.verdicts import Periods, judge
 
-_COLUMNS = [*NEEDED_COLUMNS, "relation", "prompt", "optimizer_state"]
+_COLUMNS = [*NEEDED_COLUMNS, "other_category", "relation", "prompt", "optimizer_state"]
+_NO_MOMENTS = "no Adam moments yet"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    planned: list[int]
+    ranges: list[list[int]]  # the recipe's early and late steps, if it names them
 
 
 @dataclass(frozen=True)
 class ExperimentResults:
     name: str
     record: dict[str, Any]
-    is_partial: bool  # its steps are checkpoints with only some of their trials
+    schedule: Schedule
     last: pd.DataFrame  # the observations at the last step
     estimates: pd.DataFrame
     by_relation: pd.DataFrame  # at the last step
+    cooccurrence: pd.DataFrame  # at the last step
     periods: Periods
     trends: pd.DataFrame
-    trend_note: str
+    is_partial: bool = False  # its step is a checkpoint with only some of its trials
 
     @property
     def last_step(self) -> int:
         return int(self.estimates["step"].max())
 
+    @property
+    def models(self) -> list[dict[str, Any]]:
+        """Empty for a run's own checkpoints."""
+        return self.record["released"]["models"] if self.record["released"] else []
+
+    @property
+    def has_steps(self) -> bool:
+        return _has_steps(self.record)
+
+    @property
+    def at_last(self) -> str:
+        return f"at step {self.last_step:,}" if self.has_steps else "in this model"
+
+    @property
+    def is_untrained(self) -> bool:
+        return self.last_step == 0 and (self.estimates["note"] == _NO_MOMENTS).any()
+
     def curve(self, contrast: str, target: str, measure: str) -> pd.DataFrame:
         return pick(self.estimates, contrast, target, measure)
+
+    def trained_curve(self, contrast: str, target: str, measure: str) -> pd.DataFrame:
+        curve = self.curve(contrast, target, measure)
+        return curve[curve["note"] != _NO_MOMENTS]
 
 
 @dataclass(frozen=True)
 class RunResults:
     name: str
+    paths: RunPaths
     manifest: dict[str, Any]
     metrics: pd.DataFrame
     experiments: list[ExperimentResults]
+    series: list[SeriesResults]
     unfinished: list[tuple[str, str]]  # what is missing, and the command that supplies it
+
+    @property
+    def is_pretrained(self) -> bool:
+        return "recipe" in self.manifest
+
+
+def _has_steps(record: dict[str, Any]) -> bool:
+    return not record["released"] or record["released"]["models"][0]["step"] is not None
 
 
 def pick(table: pd.DataFrame, contrast: str, target: str, measure: str) -> pd.DataFrame:
@@ -59,76 +101,93 @@ def pick(table: pd.DataFrame, contrast: str, target: str, measure: str) -> pd.Da
 
 
 def load_results(run: RunPaths) -> RunResults:
-    manifest = read_record(run.manifest)
-    trend = manifest["recipe"]["trend"]
-    ranges = [trend["early"], trend["late"]] if trend["early"] else []
-    saved, planned = run.saved_steps(), manifest["checkpoint_steps"]
+    manifest, series = read_record(run.manifest), load_series(run)
     at_run = f"--run {shlex.quote(str(run.root))}"
-
     unfinished = []
-    if planned[-1] not in saved:
-        missing = f"Pre-training has saved {len(saved)} of its {len(planned)} checkpoints."
-        unfinished.append((missing, f"dsprobe pretrain {at_run}"))
-    if not run.experiments():
-        unfinished.append(("No intervention has been made.", f"dsprobe intervene {at_run}"))
+    if planned := manifest.get("checkpoint_steps"):
+        if planned[-1] not in (saved := run.saved_steps()):
+            missing = f"Pre-training has saved {len(saved)} of its {len(planned)} checkpoints."
+            unfinished.append((missing, f"dsprobe pretrain {at_run}"))
+        if not run.experiments():
+            unfinished.append(("No intervention has been made.", f"dsprobe intervene {at_run}"))
 
     experiments = []
     for paths in run.experiments():
         record, started = read_record(paths.record), paths.started_steps()
+        schedule = _schedule(manifest, record)
         complete = [step for step in started if len(paths.parts(step)) == record["parts"]]
-        if not {*saved, planned[-1]} <= set(complete):
-            missing = (
-                f"The experiment {paths.name} is complete at {len(complete)} of {len(planned)} checkpoints."
-            )
+        if not set(schedule.planned) <= set(complete):
+            share = f"{len(complete)} of {len(schedule.planned)}"
+            missing = f"The experiment {paths.name} is complete at {share} checkpoints."
             named = "" if paths.name == DEFAULT_EXPERIMENT else f" --name {paths.name}"
             unfinished.append((missing, f"dsprobe intervene {at_run}{named}"))
         if started:
             # A checkpoint with some of its trials has other items, and would put a false bend in every curve.
-            experiments.append(
-                _analyse(run, paths, record, complete or started[-1:], not complete, planned, ranges)
-            )
+            observations = read_steps(run, paths, complete or started[-1:])
+            results = analyse(paths.name, record, observations, schedule, _read_counts(paths))
+            experiments.append(replace(results, is_partial=not complete))
+    for each in series:
+        if each.unfinished or (each.on_checkpoints and set(each.steps) != set(run.saved_steps())):
+            command = f"the `dsprobe finetune {each.record['shared']['task']}` command that started it"
+            unfinished.append((f"The fine-tuning {each.name} is not complete.", command))
     metrics = pd.DataFrame(read_metrics(run), dtype=float)
-    return RunResults(run.root.resolve().name, manifest, metrics, experiments, unfinished)
+    name = run.root.resolve().name
+    return RunResults(
+        name, run, manifest, metrics, experiments, [s for s in series if len(s.scores)], unfinished
+    )
 
 
-def _analyse(
-    run: RunPaths,
-    paths: ExperimentPaths,
+def read_steps(run: RunPaths, paths: ExperimentPaths, steps: Sequence[int]) -> pd.DataFrame:
+    return read_observations(run, paths, steps, _COLUMNS, as_categories=True)
+
+
+def _schedule(manifest: dict[str, Any], record: dict[str, Any]) -> Schedule:
+    if record["released"]:
+        return Schedule([model["step"] or 0 for model in record["released"]["models"]], [])
+    trend = manifest["recipe"]["trend"]
+    return Schedule(manifest["checkpoint_steps"], [trend["early"], trend["late"]] if trend["early"] else [])
+
+
+def _read_counts(paths: ExperimentPaths) -> pd.DataFrame | None:
+    return pd.read_csv(io.BytesIO(data), dtype=int) if (data := read_cooccurrence(paths)) else None
+
+
+def analyse(
+    name: str,
     record: dict[str, Any],
-    steps: list[int],
-    is_partial: bool,
-    planned: list[int],
-    ranges: list[list[int]],
+    observations: pd.DataFrame,
+    schedule: Schedule,
+    counts: pd.DataFrame | None,
 ) -> ExperimentResults:
-    parts = [part for step in steps for part in read_step(run, paths, step, _COLUMNS)]
-    observations = pa.concat_tables(parts).to_pandas()
-    last = observations[observations["step"] == steps[-1]]
+    states = observations.groupby("step")["optimizer_state"].first().astype(str)
+    last = observations[observations["step"] == states.index[-1]]
     by_relation = pd.concat(
         estimates(rows).assign(relation=relation)
         for relation, rows in last.groupby("relation", observed=True)
     )
     table = pd.concat(estimates(rows) for _, rows in observations.groupby("step"))
+    table["optimizer_state"] = table["step"].map(states)
     notes = {
-        "no Adam moments yet": (table["step"] == 0) & (table["measure"] != "prior_logp"),
+        _NO_MOMENTS: ((table["step"] == 0) & _has_steps(record))
+        & (table["optimizer_state"] == "saved")
+        & (table["measure"] != "prior_logp"),
         "too few classes or objects for an interval": table["low"].isna(),
     }
-    periods = Periods.of(steps, ranges)
+    periods = Periods.of(states.index, schedule.ranges)
+    compared_states = " and ".join(states[periods.early + periods.late].unique())
+    related = (
+        pd.DataFrame(columns=cooccurrence.COLUMNS)
+        if counts is None
+        else cooccurrence.by_cooccurrence(last, counts)
+    )
     return ExperimentResults(
-        name=paths.name,
+        name=name,
         record=record,
-        is_partial=is_partial,
+        schedule=schedule,
         last=last,
         estimates=table.assign(note=np.select(list(notes.values()), list(notes), "")),
-        by_relation=by_relation[["relation", *by_relation.columns.drop("relation")]],
+        by_relation=by_relation.assign(optimizer_state=states.iloc[-1]),
+        cooccurrence=related.assign(step=states.index[-1], optimizer_state=states.iloc[-1]),
         periods=periods,
-        trends=judge(observations, periods),
-        trend_note=_trend_note(periods, planned, ranges),
+        trends=judge(observations, periods).assign(optimizer_state=compared_states),
     )
-
-
-def _trend_note(periods: Periods, planned: list[int], ranges: list[list[int]]) -> str:
-    if periods != Periods.of(planned, ranges):
-        return " This is provisional: the finished run will compare other checkpoints."
-    if ranges and not all(any(first <= step <= last for step in planned) for first, last in ranges):
-        return " The recipe's early or late range holds no checkpoint, so these are the first and last third."
-    return ""

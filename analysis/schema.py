@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,16 @@ CHECKPOINT_RECORD = "state.json"
 MASK = "[MASK]"
 
 KINDS = ("super", "sub", "class")
+VALIDITY_PREMISE = "sibling"
+TRANSFER_PREMISES = ("novel", "novel_other")
+TRANSFER_HYPOTHESES = ("novel_member", "novel_outsider")
 TARGETS = ("correct", "control")
 MOMENTS = ("prior", "sham", "posterior")
+FEWEST_CLASSES = 5  # for an interval
+
+# cooccurrence.csv has WORD_count for each of these words, and FIRST_with_SECOND for each pair.
+COUNTED_WORDS = ("member", "category", "object", "control")
+COUNTED_PAIRS = (("member", "object"), ("member", "control"), ("category", "object"), ("member", "category"))
 
 # Arrow's type names, in the order of the file.
 OBSERVATION_COLUMNS = {
@@ -34,14 +43,15 @@ OBSERVATION_COLUMNS = {
     "object": "string",
     **{f"{moment}_logp": "float64" for moment in MOMENTS},
     **{f"{moment}_rank": "float64" for moment in MOMENTS},
+    "other_category": "string",
 }
 
 
-class ResultsError(Exception):
-    """Stored results are missing or unreadable. The message gives the cause and the fix."""
+class UserError(Exception):
+    """Something the user can mend. The message gives the cause and the fix, and is shown without a trace."""
 
 
-def _step_name(step: int) -> str:
+def step_name(step: int) -> str:
     return f"step-{step:07d}"
 
 
@@ -66,14 +76,57 @@ class ExperimentPaths:
     def items(self) -> Path:
         return self.root / "items.csv"
 
+    @property
+    def cooccurrence(self) -> Path:
+        return self.root / "cooccurrence.csv"
+
+    @property
+    def cooccurrence_record(self) -> Path:
+        """Holds the counts' hash, and is written after them."""
+        return self.root / "cooccurrence.json"
+
+    @property
+    def tokens(self) -> Path:
+        """Only for models that were trained elsewhere, which bring their own tokenizer."""
+        return self.root / "tokens"
+
     def part(self, step: int, number: int) -> Path:
-        return self.root / _step_name(step) / f"part-{number:05d}.parquet"
+        return self.root / step_name(step) / f"part-{number:05d}.parquet"
 
     def parts(self, step: int) -> list[Path]:
-        return sorted((self.root / _step_name(step)).glob("part-*.parquet"))
+        return sorted((self.root / step_name(step)).glob("part-*.parquet"))
 
     def started_steps(self) -> list[int]:
         return [step for step in _steps_in(self.root) if self.parts(step)]
+
+
+@dataclass(frozen=True)
+class FitPaths:
+    """One fine-tuning of one model with one seed."""
+
+    SEAL = "hashes.json"  # in `model`, of all the fit's results
+
+    root: Path
+
+    @property
+    def record(self) -> Path:
+        return self.root / "settings.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics.jsonl"
+
+    @property
+    def resume(self) -> Path:
+        return self.root / "resume.safetensors"
+
+    @property
+    def model(self) -> Path:
+        """Written last, so a fit that has it is complete."""
+        return self.root / "model"
+
+    def predictions(self, set_name: str, epoch: int) -> Path:
+        return self.root / "predictions" / f"{set_name}-epoch-{epoch}.jsonl"
 
 
 @dataclass(frozen=True)
@@ -97,7 +150,7 @@ class RunPaths:
         return self.root / "report"
 
     def checkpoint(self, step: int) -> Path:
-        return self.root / "checkpoints" / _step_name(step)
+        return self.root / "checkpoints" / step_name(step)
 
     def checkpoint_sha256(self, step: int) -> str:
         """Names a checkpoint's weights and moments together."""
@@ -107,6 +160,12 @@ class RunPaths:
     def saved_steps(self) -> list[int]:
         return _steps_in(self.root / "checkpoints")
 
+    def resume_point(self, step: int) -> Path:
+        return self.root / "resume" / step_name(step)
+
+    def resume_steps(self) -> list[int]:
+        return _steps_in(self.root / "resume")
+
     def experiment(self, name: str) -> ExperimentPaths:
         return ExperimentPaths(self.root / "interventions" / name)
 
@@ -115,18 +174,34 @@ class RunPaths:
         recorded = (experiment for experiment in found if experiment.record.is_file())
         return sorted(recorded, key=lambda paths: (paths.name != DEFAULT_EXPERIMENT, paths.name))
 
+    def fit(self, name: str) -> FitPaths:
+        return FitPaths(self.root / "finetune" / name)
+
+    def fits(self) -> list[FitPaths]:
+        found = map(FitPaths, sorted((self.root / "finetune").glob("[!.]*")))
+        return [fit for fit in found if fit.record.is_file()]
+
+
+def defining_settings(recipe: dict[str, Any]) -> dict[str, Any]:
+    """What makes a run the run it is. The rest says how it runs, or what is asked of it afterwards."""
+    how = {"sources", "micro_batch_size", "resume_minutes", "log_every", "held_out_every"}
+    return {"seed": recipe["seed"]} | {
+        section: {name: value for name, value in recipe[section].items() if name not in how}
+        for section in ("model", "corpus", "training")
+    }
+
 
 def find_run(folder: Path | None) -> RunPaths:
     """The run in `folder`, or without one the run that was worked on last."""
     if folder is None:
         runs = [run for run in map(RunPaths, RUNS_FOLDER.glob("*")) if run.manifest.is_file()]
         if not runs:
-            raise ResultsError(
+            raise UserError(
                 f"There is no run in {RUNS_FOLDER}/. Start one with `dsprobe study`, or name a run's folder."
             )
         return max(runs, key=lambda run: run.manifest.stat().st_mtime_ns)
     if not RunPaths(folder).manifest.is_file():
-        raise ResultsError(
+        raise UserError(
             f"{folder} is not a run: it has no run.json. Check the path, "
             f"or start a run there with `dsprobe study --run {folder}`."
         )
@@ -139,25 +214,26 @@ def read_record(path: Path) -> dict[str, Any]:
         record = json.loads(path.read_bytes())
         version = record["format_version"]
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise ResultsError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+        raise UserError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
     require_version(path, version)
     return record
 
 
 def require_version(path: Path, version: int) -> None:
     if version != FORMAT_VERSION:
-        raise ResultsError(
+        raise UserError(
             f"{path} has format version {version}, and this dsprobe reads version {FORMAT_VERSION}. "
             "Upgrade dsprobe."
         )
 
 
-def read_metrics(run: RunPaths) -> list[dict[str, Any]]:
+def read_metrics(run: RunPaths | FitPaths) -> list[dict[str, Any]]:
     if not run.metrics.is_file():
         return []
     # What follows the last newline is empty, or a line that a kill cut short.
     lines = run.metrics.read_bytes().split(b"\n")[:-1]
     try:
-        return [json.loads(line) for line in lines]
-    except ValueError as error:
-        raise ResultsError(f"{run.metrics} is damaged ({error}). Restore it from a copy.") from error
+        records = [json.loads(line) for line in lines]
+        return sorted(records, key=itemgetter("step" if isinstance(run, RunPaths) else "epoch"))
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{run.metrics} is damaged ({error}). Restore it from a copy.") from error

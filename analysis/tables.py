@@ -1,52 +1,56 @@
 """The report's tables, as text."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import pandas as pd
 
-from analysis.figures import arrow
-from analysis.findings import describe_steps, with_interval
-from analysis.measures import CONTRASTS, PRIMARY_CONTRAST, TARGETS_AND_GAP
+from analysis.content import Table, arrow, describe_steps, file_name, with_interval
+from analysis.measures import CONTRASTS, PRIMARY_CONTRAST, TARGETS_AND_GAP, main_target
 from analysis.results import ExperimentResults, RunResults, pick
 
 _VALUES = [("correct", "net_pmi"), ("control", "net_pmi"), ("gap", "net_pmi"), ("gap", "pmi")]
 _HEADINGS = ["Correct, net", "Control, net", "Gap, net", "Gap, raw"]
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    caption: str
-    headings: list[str]
-    rows: list[list[str]]
+def _cell(table: pd.DataFrame, contrast: str, target: str, measure: str) -> str:
+    found = pick(table, contrast, target, measure)
+    return with_interval(found.iloc[0]) if len(found) else ""
 
 
 def _cells(estimates: pd.DataFrame, contrast: str = PRIMARY_CONTRAST) -> list[str]:
-    return [with_interval(pick(estimates, contrast, *value).iloc[0]) for value in _VALUES]
+    return [_cell(estimates, contrast, *value) for value in _VALUES]
+
+
+def _contrasts_in(table: pd.DataFrame) -> list[str]:
+    return [contrast for contrast in CONTRASTS if (table["contrast"] == contrast).any()]
 
 
 def experiment_tables(results: ExperimentResults) -> Iterator[Table]:
     by_step = dict(list(results.estimates.groupby("step")))
-    at_last = f"at step {results.last_step:,}"
+    at_last, last = results.at_last, by_step[results.last_step]
+    state = f"The optimizer state was {last['optimizer_state'].iloc[0]}."
     yield Table(
-        f"PMI of all nine pairs {at_last}",
-        "In nats, with 95% intervals.",
+        f"PMI of every contrast {at_last}",
+        f"In nats, with 95% intervals. {state}",
         [arrow("Premise>hypothesis"), *_HEADINGS],
-        [[arrow(contrast), *_cells(by_step[results.last_step], contrast)] for contrast in CONTRASTS],
+        [[arrow(contrast), *_cells(last, contrast)] for contrast in _contrasts_in(last)],
     )
     if not results.trends.empty:
         yield _trend_table(results)
-    yield Table(
-        f"{arrow(PRIMARY_CONTRAST).capitalize()}, by checkpoint",
-        "* At step 0 Adam has no moments, so its update is a sign step of another size altogether. "
-        "It is left out of the figures of PMI and rank, and out of trends.",
-        ["Step", *_HEADINGS],
-        [[f"{step:,}{'' if step else ' *'}", *_cells(rows)] for step, rows in by_step.items()],
-    )
+    if len(by_step) > 1:
+        yield Table(
+            f"{arrow(PRIMARY_CONTRAST).capitalize()}, by checkpoint",
+            "* Step 0 is left out of trends. With saved state it is left out of the figures of PMI and rank "
+            "too: Adam has no moments yet, so its update is a sign step of another size altogether.",
+            ["Step", "Optimizer state", *_HEADINGS],
+            [
+                [f"{step:,}{'' if step else ' *'}", rows["optimizer_state"].iloc[0], *_cells(rows)]
+                for step, rows in by_step.items()
+            ],
+        )
     yield Table(
         f"{arrow(PRIMARY_CONTRAST).capitalize()}, by relation, {at_last}",
-        "A relation with fewer than five classes, or with a single object, has no interval.",
+        f"A relation with fewer than five classes, or with a single object, has no interval. {state}",
         ["Relation", "Items", *_HEADINGS],
         [
             [name, f"{rows['items'].max():,}", *_cells(rows)]
@@ -56,7 +60,7 @@ def experiment_tables(results: ExperimentResults) -> Iterator[Table]:
     facts = results.record["facts"]
     yield Table(
         "How the items were chosen",
-        f"From {_file_name(facts['source'])}, under the {facts['rules']} rules, with seed {facts['seed']}.",
+        f"From {file_name(facts['source'])}, under the {facts['rules']} rules, with seed {facts['seed']}.",
         ["Filter", "Left"],
         [[description, f"{count:,}"] for description, count in results.record["tally"]],
     )
@@ -64,27 +68,28 @@ def experiment_tables(results: ExperimentResults) -> Iterator[Table]:
 
 def _trend_table(results: ExperimentResults) -> Table:
     def row(contrast: str) -> list[str]:
-        changes = [pick(results.trends, contrast, target, "net_pmi").iloc[0] for target in TARGETS_AND_GAP]
-        name = arrow(contrast) + (" (primary)" if contrast == PRIMARY_CONTRAST else "")
-        return [name, *map(with_interval, changes), changes[-1]["verdict"]]
+        changes = [_cell(results.trends, contrast, target, "net_pmi") for target in TARGETS_AND_GAP]
+        verdicts = pick(results.trends, contrast, main_target(contrast), "net_pmi")["verdict"]
+        return [arrow(contrast) + (" (primary)" if contrast == PRIMARY_CONTRAST else ""), *changes, *verdicts]
 
     return Table(
         "Change in net PMI, late minus early",
         f"Late is {describe_steps(results.periods.late)}; early is {describe_steps(results.periods.early)}. "
-        "Verdicts other than the primary one share Holm's correction; the intervals are not corrected.",
-        [arrow("Premise>hypothesis"), "Correct", "Control", "Gap", "Verdict on the gap"],
-        [row(contrast) for contrast in CONTRASTS],
+        "A verdict is on the gap, or for validity and transfer on the correct object. All but the primary "
+        "one share Holm's correction; the intervals are not corrected. "
+        f"The optimizer state was {results.trends['optimizer_state'].iloc[0]}.",
+        [arrow("Premise>hypothesis"), "Correct", "Control", "Gap", "Verdict"],
+        [row(contrast) for contrast in _contrasts_in(results.trends)],
     )
 
 
-def run_facts(results: RunResults) -> list[tuple[str, str]]:
-    """What a reader needs to repeat the run."""
+def run_table(results: RunResults) -> Table:
     recipe, counts = results.manifest["recipe"], results.manifest["corpus"]["counts"]
     model, training = recipe["model"], recipe["training"]
     facts = [
         ("Model", f"BERT, {model['layers']} layers of {model['hidden_size']}, dropout {model['dropout']:g}"),
         ("Tokenizer", model["tokenizer"]),
-        ("Corpus", ", ".join(map(_file_name, recipe["corpus"]["sources"]))),
+        ("Corpus", ", ".join(map(file_name, recipe["corpus"]["sources"]))),
         (
             "Text",
             f"{counts['tokens']:,} tokens in {counts['documents']:,} documents, of which "
@@ -104,10 +109,6 @@ def run_facts(results: RunResults) -> list[tuple[str, str]]:
         )
         engine = f"{start['ranks']} \N{MULTIPLICATION SIGN} {start['device']}, {start['precision']}"
         facts.append((f"From step {start['step']:,}", f"{engine}, {start['optimizer']}; {packages}"))
-    return facts
-
-
-def _file_name(source: str) -> str:
-    """A report gets passed on, so it does not show where its author keeps things. A hub id stays whole."""
-    is_path = source.startswith((".", "/", "~")) or source.count("/") > 1
-    return source.rstrip("/").rsplit("/", 1)[-1] if is_path else source
+    return Table(
+        "What it takes to repeat it", "run.json has every setting.", [], [list(fact) for fact in facts]
+    )

@@ -9,11 +9,18 @@ import pandas as pd
 
 from analysis.estimation import summarize
 from analysis.intervals import ALPHA
-from analysis.measures import DIRECT_CONTRAST, MEASURES, PRIMARY_CONTRAST, measure_rows
+from analysis.measures import (
+    CLUSTER_COLUMNS,
+    DIRECT_CONTRAST,
+    MEASURES,
+    PRIMARY_CONTRAST,
+    main_target,
+    measure_rows,
+)
 
 MARGIN_SHARE = 0.05
 
-_ROW = ["contrast", "target", "trial", "item"]
+_ROW = ["contrast", "target", "replicate", "trial", "item"]
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,7 @@ def trends(observations: pd.DataFrame, margin: float | None = None) -> pd.DataFr
 
 
 def judge(observations: pd.DataFrame, periods: Periods, margin: float | None = None) -> pd.DataFrame:
-    rows = measure_rows(observations[observations["step"].isin(periods.early + periods.late)])
-    early, late = (_row_means(rows, steps) for steps in (periods.early, periods.late))
+    early, late = (_row_means(observations, steps) for steps in (periods.early, periods.late))
     changes = late.drop(columns=list(MEASURES)).join(late[list(MEASURES)] - early[list(MEASURES)])
     table = summarize(changes.reset_index(), ["contrast", "target"])
 
@@ -58,8 +64,8 @@ def judge(observations: pd.DataFrame, periods: Periods, margin: float | None = N
     )
 
     p_values = table.pop("p_value")
-    is_net_gap = (table["measure"] == "net_pmi") & (table["target"] == "gap")
-    is_secondary = is_net_gap & (table["contrast"] != PRIMARY_CONTRAST) & p_values.notna()
+    is_main = (table["measure"] == "net_pmi") & (table["target"] == table["contrast"].map(main_target))
+    is_secondary = is_main & (table["contrast"] != PRIMARY_CONTRAST) & p_values.notna()
     p_values[is_secondary] = holm(p_values[is_secondary].to_numpy(float))
     is_flat = (table["low"] >= -table["margin"]) & (table["high"] <= table["margin"])
     direction = np.where(table["estimate"] > 0, "improves", "declines")
@@ -67,10 +73,10 @@ def judge(observations: pd.DataFrame, periods: Periods, margin: float | None = N
     return table
 
 
-def _row_means(rows: pd.DataFrame, steps: list[int]) -> pd.DataFrame:
+def _row_means(observations: pd.DataFrame, steps: list[int]) -> pd.DataFrame:
     """Only rows that every one of the steps has, so that checkpoints stay paired."""
-    grouped = rows[rows["step"].isin(steps)].groupby(_ROW, observed=True)
-    means = grouped[["background", "category", "object"]].first().join(grouped[list(MEASURES)].mean())
+    grouped = measure_rows(observations[observations["step"].isin(steps)]).groupby(_ROW, observed=True)
+    means = grouped[CLUSTER_COLUMNS].first().join(grouped[list(MEASURES)].mean())
     return means[grouped.size() == len(steps)]
 
 

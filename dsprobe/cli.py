@@ -1,50 +1,75 @@
 """The command line: arguments in, one call out. Heavy imports wait until a command runs."""
 
+import os
+import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from analysis.schema import DEFAULT_EXPERIMENT, ResultsError
-from dsprobe.errors import UserError
+from analysis.schema import DEFAULT_EXPERIMENT, RUNS_FOLDER, RunPaths, find_run
+from dsprobe.console import VERBOSE, say
+from dsprobe.errors import explain
+from dsprobe.stopping import Stopped, stopping_at_once
+
+if TYPE_CHECKING:
+    from dsprobe.request import Request
 
 app = typer.Typer(
-    help="Shows how a language model acquires knowledge while it pre-trains. Start with: dsprobe study",
+    help="Shows how a language model acquires knowledge while it pre-trains.",
+    epilog="Example: dsprobe study. Any command takes --verbose, to let the libraries speak.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-Recipe = Annotated[
-    str | None, typer.Option(metavar="R", help="demo (the default), small, paper or a YAML file.")
-]
-NewRun = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The run's folder; by default runs/<recipe>.")
-]
-OldRun = Annotated[Path | None, typer.Option(metavar="DIR", help="The run's folder; by default the newest.")]
+_LIST_OPTIONS = ("--corpus", "--set", "--model", "--eval", "--transfer", "--seeds")
+
+
+def _option(metavar: str, description: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=description, show_default=False)
+
+
+Recipe = Annotated[str | None, _option("R", "demo (the default), small, paper or a YAML file.")]
+NewRun = Annotated[Path | None, _option("DIR", "The run's folder; by default runs/<recipe>.")]
+OldRun = Annotated[Path | None, _option("DIR", "The run's folder; by default the newest.")]
 Corpus = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="SRC ...", help="Text, JSON Lines or Parquet files, folders, or hub ids (NAME:CONFIG)."
-    ),
+    list[str] | None, _option("SRC ...", "Text, JSON Lines or Parquet files, folders, hub ids.")
 ]
-Facts = Annotated[str | None, typer.Option(metavar="SRC", help="A Leap-of-Thought file.")]
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE ...", help="Change settings of the recipe.")
-]
+Facts = Annotated[str | None, _option("SRC", "A table of your own, or a Leap-of-Thought file.")]
+Assignments = Annotated[list[str] | None, _option("KEY=VALUE ...", "Change settings.", "--set")]
+Experiment = Annotated[str, typer.Option(help="The experiment; a run can hold several.")]
 DeepSpeedConfig = Annotated[
     Path | None,
-    typer.Option(
-        "--deepspeed_config", "--deepspeed-config", metavar="JSON", help="By default ds_configs/base.json."
-    ),
+    _option("JSON", "By default ds_configs/base.json.", "--deepspeed_config", "--deepspeed-config"),
 ]
 LocalRank = Annotated[int, typer.Option("--local_rank", hidden=True)]  # DeepSpeed's launcher passes it.
 
 
-def _add_starting_command(name: str, description: str, example: str) -> None:
+class Task(StrEnum):
+    swag = "swag"
+    lot = "lot"
+
+
+def _request(**given: Any) -> "Request":
+    """Checks the settings, before the seconds that importing a stage takes."""
+    from dsprobe.request import Request
+
+    request = Request(**given)
+    if os.environ.get("WORLD_SIZE", "1") == "1":  # Several ranks leave it to the first, to say it once.
+        request.check_names()
+    return request
+
+
+def _next(done: str, command: str, run: RunPaths) -> str:
+    return f"{done} Next: {command} {shlex.quote(str(run.root))}"
+
+
+def _add_starting_command(name: str, description: str, example: str, last_line: Callable[[Any], str]) -> None:
     """The commands that start a run take the same options."""
 
     @app.command(name, help=description, epilog=f"Example: dsprobe {name} {example}")
@@ -57,41 +82,142 @@ def _add_starting_command(name: str, description: str, example: str) -> None:
         deepspeed_config: DeepSpeedConfig = None,
         local_rank: LocalRank = 0,
     ) -> None:
+        flags = {"corpus.sources": corpus, "facts.source": facts}
+        request = _request(
+            recipe=recipe, run=run, assignments=assignments, flags=flags, deepspeed_config=deepspeed_config
+        )
         from dsprobe import study
-        from dsprobe.request import Request
 
-        request = Request(recipe, run, tuple(corpus or ()), facts, tuple(assignments or ()), deepspeed_config)
-        getattr(study, name)(request)
+        say(last_line(getattr(study, name)(request)))
 
 
-_add_starting_command("study", "Prepare, pre-train, intervene and report.", "--recipe small --corpus texts/")
-_add_starting_command("prepare", "Tokenize a run's corpus.", "--recipe paper")
-_add_starting_command("pretrain", "Pre-train, or resume.", "--run runs/short --set training.steps=500")
+_add_starting_command(
+    "study", "Prepare, pre-train, intervene and report.", "--recipe small --corpus texts/", str
+)
+_add_starting_command(
+    "prepare",
+    "Tokenize a run's corpus.",
+    "--recipe paper",
+    lambda run: _next(f"The tokens are in {run.tokens}.", "dsprobe pretrain --run", run),
+)
+_add_starting_command(
+    "pretrain",
+    "Pre-train, or resume.",
+    "--run runs/short --set training.steps=500",
+    lambda run: _next(f"The checkpoints are in {run.checkpoint(0).parent}.", "dsprobe intervene --run", run),
+)
 
 
-@app.command(epilog="Example: dsprobe intervene --name alone --set trials.premises=1")
+@app.command(
+    epilog="Example: dsprobe intervene --model distilbert/distilgpt2 --facts facts.csv --corpus texts/"
+)
 def intervene(
     run: OldRun = None,
     facts: Facts = None,
-    name: Annotated[str, typer.Option(help="The experiment; a run can hold several.")] = DEFAULT_EXPERIMENT,
+    name: Experiment = DEFAULT_EXPERIMENT,
+    model: Annotated[list[str] | None, _option("M ...", "Hub names, name@revision or folders.")] = None,
+    corpus: Corpus = None,
     assignments: Assignments = None,
     local_rank: LocalRank = 0,
 ) -> None:
-    """Inject facts at every checkpoint of a run."""
+    """Inject facts at every checkpoint of a run, or into other models."""
+    request = _request(
+        run=run, assignments=assignments, flags={"facts.source": facts, "corpus.sources": corpus}
+    )
     from dsprobe import study
-    from dsprobe.request import Request
 
-    study.intervene(Request(run=run, facts=facts, assignments=tuple(assignments or ())), name)
+    paths = study.intervene(request, name, model or [])
+    say(_next(f"The observations are in {paths.experiment(name).root}.", "python -m analysis.report", paths))
+
+
+@app.command(epilog="Example: dsprobe finetune swag --train train.csv --eval val.csv --endings-only")
+def finetune(
+    task: Annotated[Task, typer.Argument(help="Multiple choice, or Leap-of-Thought's true or false.")],
+    train: Annotated[str | None, _option("SRC", "A file or a hub id; by default the task's own set.")] = None,
+    eval_sets: Annotated[list[str] | None, _option("SRC ...", "Scored after every epoch.", "--eval")] = None,
+    transfer: Annotated[list[str] | None, _option("SRC ...", "Scored after the last epoch.")] = None,
+    model: Annotated[str | None, _option("M", "A hub name, a folder or a checkpoint.")] = None,
+    checkpoints: Annotated[bool, typer.Option("--checkpoints", help="Each checkpoint of --run.")] = False,
+    epochs: Annotated[int | None, _option("N", "By default 3 for swag and 4 for lot.")] = None,
+    seeds: Annotated[list[int] | None, _option("N ...", "One fine-tuning for each.")] = None,
+    endings_only: Annotated[bool, typer.Option("--endings-only", help="Add that baseline.")] = False,
+    recipe: Annotated[str | None, _option("R", "demo has generated questions, and needs no network.")] = None,
+    run: Annotated[
+        Path | None, _option("DIR", "By default runs/<task>, or the newest with --checkpoints.")
+    ] = None,
+    name: Annotated[str | None, _option("NAME", "The series; by default the task's name.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Fine-tune on SWAG, Leap-of-Thought or your own questions."""
+    of_task = {"train": train, "eval": eval_sets, "transfer": transfer, "model": model, "epochs": epochs}
+    flags: dict[str, Any] = {f"{task}.{key}": value for key, value in of_task.items()}
+    flags |= {f"{task}.endings_only": endings_only or None, "finetune.seeds": seeds}
+    request = _request(recipe=recipe, run=run, assignments=assignments, flags=flags)
+    from dsprobe import study
+
+    paths = study.finetune(request, task.value, name or task.value, checkpoints)
+    say(_next(f"The results are in {paths.root / 'finetune'}.", "python -m analysis.report", paths))
+
+
+@app.command(epilog="Example: dsprobe facts facts.xlsx --out items.csv")
+def facts(
+    source: Annotated[str, typer.Argument(metavar="SRC", help="A table of your own, or Leap-of-Thought.")],
+    tokenizer: Annotated[str | None, _option("T", "A hub name or a folder; by default BERT's.")] = None,
+    out: Annotated[Path | None, _option("CSV", "Write the usable items, with controls filled in.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Check facts row by row, and count what can be probed."""
+    request = _request(assignments=assignments, flags={"facts.source": source, "model.tokenizer": tokenizer})
+    from dsprobe.fact_check import check_facts
+
+    check_facts(request, out)
+
+
+@app.command(epilog="Example: dsprobe calibrate --seed 1")
+def calibrate(
+    run: Annotated[Path | None, _option("DIR", "For both runs; by default runs/calibration-<seed>.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Of the worlds, models and trials.")] = 0,
+    assignments: Assignments = None,
+) -> None:
+    """Show that transfer is found in a world that has it, and not in one without."""
+    from dsprobe import study
+
+    say(study.calibrate(run or RUNS_FOLDER / f"calibration-{seed}", seed, assignments))
+
+
+@app.command(epilog="Example: dsprobe show --trial 3 --step 600")
+def show(
+    run: OldRun = None,
+    name: Experiment = DEFAULT_EXPERIMENT,
+    trial: Annotated[int, typer.Option(metavar="N", help="As in the observations.")] = 0,
+    step: Annotated[int | None, _option("N", "By default the last that was probed.")] = None,
+    rows: Annotated[int, typer.Option(metavar="N", min=0, help="How many rows of the background.")] = 3,
+) -> None:
+    """Print a trial's batch, and what it did to each item's scores."""
+    paths = find_run(run)
+    from dsprobe.intervene.show import show_trial
+
+    for line in show_trial(paths, paths.experiment(name), trial, step, rows):
+        say(line)
 
 
 @app.command(epilog="Example: dsprobe report runs/demo")
 def report(
     runs: Annotated[list[Path] | None, typer.Argument(help="By default the newest run.")] = None,
+    out: Annotated[Path | None, _option("DIR", "For the comparison of several runs.")] = None,
 ) -> None:
-    """Write a run's report, as `python -m analysis.report` does."""
+    """Write a run's report, or compare several, as `python -m analysis.report` does."""
     from analysis.report import report_on
 
-    report_on(runs or [])
+    report_on(runs or [], out)
+
+
+@app.command(epilog="Example: dsprobe verify runs/demo")
+def verify(run: Annotated[Path | None, typer.Argument(help="By default the newest run.")] = None) -> None:
+    """Check every file of a run against its recorded hash."""
+    from dsprobe.verify import verify_run
+
+    say(verify_run(find_run(run)))
 
 
 def _repeat_list_options(arguments: Sequence[str]) -> list[str]:
@@ -100,7 +226,8 @@ def _repeat_list_options(arguments: Sequence[str]) -> list[str]:
     option = None
     for argument in arguments:
         if argument.startswith("-"):
-            option = argument if argument in ("--corpus", "--set") else None
+            takes_one = argument == "--model" and "finetune" in repeated
+            option = argument if argument in _LIST_OPTIONS and not takes_one else None
         elif option and repeated[-1] != option:
             repeated.append(option)
         repeated.append(argument)
@@ -108,7 +235,17 @@ def _repeat_list_options(arguments: Sequence[str]) -> list[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    if "--verbose" in given:
+        given.remove("--verbose")
+        os.environ[VERBOSE] = "1"
     try:
-        app(_repeat_list_options(sys.argv[1:] if arguments is None else arguments), prog_name="dsprobe")
-    except (UserError, ResultsError) as error:
-        sys.exit(f"Error: {error}")
+        with stopping_at_once():
+            app(_repeat_list_options(given), prog_name="dsprobe")
+    except Stopped as stop:
+        say(str(stop))
+        sys.exit(stop.exit_code)
+    except Exception as error:
+        if message := explain(error):
+            sys.exit(f"Error: {message}")
+        raise

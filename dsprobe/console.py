@@ -10,6 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 
 LOG_EVERY_SECONDS = 30
+VERBOSE = "DSPROBE_VERBOSE"
 
 Advance = Callable[[int, str], None]
 
@@ -18,6 +19,10 @@ _console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 def _is_first_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
+
+
+def is_verbose() -> bool:
+    return bool(os.environ.get(VERBOSE))
 
 
 def say(line: str) -> None:
@@ -51,10 +56,10 @@ def _log_lines(title: str, total: int | None, done_before: int) -> Advance:
         nonlocal done, last_line
         done += amount
         now = time.monotonic()
-        if now - last_line < LOG_EVERY_SECONDS or done == done_before:
+        if now - last_line < LOG_EVERY_SECONDS:
             return
         last_line = now
-        if total:
+        if total and done > done_before:
             left = timedelta(seconds=round((now - started) * max(total - done, 0) / (done - done_before)))
             status = f"{done / total:.0%}, {left} left, {status}"
         say(f"{title}: {status}")

@@ -1,4 +1,4 @@
-"""Everything that touches the network. Each function gives up within seconds when there is none."""
+"""Files fetched from their makers. Each function gives up within seconds when there is no network."""
 
 import gzip
 import hashlib
@@ -75,28 +75,3 @@ def with_nltk_data(package: str, load: Callable[[], T], fix: str) -> T:
         ) from error
     finally:
         socket.setdefaulttimeout(previous_timeout)
-
-
-def hub_dataset_revision(name: str) -> str:
-    """The data set's current commit. `datasets` itself would retry an unreachable hub for minutes."""
-    from huggingface_hub import HfApi
-
-    try:
-        return str(HfApi().dataset_info(name, timeout=TIMEOUT_SECONDS).sha)
-    except Exception as error:  # The hub's client and its HTTP library share no base class.
-        raise UserError(
-            f"The corpus {name} is not a local path, and the hub did not serve a data set of that name: "
-            f"{first_line(error)}. Check the name and the network, or give local files with --corpus."
-        ) from error
-
-
-def require_hub_model(name: str) -> None:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
-    try:
-        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=TIMEOUT_SECONDS)
-    except Exception as error:  # As above.
-        raise UserError(
-            f"The tokenizer {name} is not a local folder, and the hub did not serve a model of that name: "
-            f"{first_line(error)}. Check the name and the network, or --set model.tokenizer=FOLDER."
-        ) from error

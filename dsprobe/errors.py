@@ -1,11 +1,29 @@
-"""The error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
+import os
+import re
 from collections.abc import Iterable
 
+from analysis.schema import UserError
 
-class UserError(Exception):
-    """Something the user can mend. The message gives the cause and the fix, and is shown without a trace."""
+__all__ = ["UserError", "explain", "first_line", "suggest"]
+
+
+def explain(error: Exception) -> str | None:
+    """The message for an error that is not a fault of dsprobe's."""
+    if isinstance(error, UserError):
+        return str(error)
+    # Libraries written in Rust only put the system's error number in their message.
+    in_message = re.search(r"\(os error (\d+)\)", str(error))
+    number = error.errno if isinstance(error, OSError) else in_message and int(in_message[1])
+    if not number:
+        return None
+    file = getattr(error, "filename", None) or "A file"
+    return (
+        f"{file} could not be written or read: {os.strerror(number)}. "
+        "What was saved is whole. Make room or give access, and run the same command again."
+    )
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -1,42 +1,70 @@
-"""Reading users' text files, and writing and hashing our own."""
+"""Reading users' files: text, JSON Lines and Parquet, within stated limits."""
 
 import codecs
 import gzip
-import hashlib
 import io
+import itertools
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
-from analysis.atomic import replacing
-from analysis.schema import FORMAT_VERSION
 from dsprobe.errors import UserError, first_line
+
+LONGEST_LINE = 64_000_000  # characters; a book on one line has a few million
+LARGEST_WHOLE_FILE = 1_000_000_000  # bytes after unzipping, of a file that is not streamed as a corpus is
 
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str, int]]:
+def kind_of(path: Path) -> str:
+    """Its ending in lower case, under any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_lines(path: Path) -> Generator[tuple[int, str, int], None, None]:
     """Yield (line number, line, bytes of the file read so far) from UTF-8 or UTF-16 text, gzipped or not."""
-    number = 0
+    with _opened(path) as raw, _decoded(raw) as text:
+        for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), start=1):
+            if len(line) == LONGEST_LINE:
+                raise UserError(f"{path}, line {number}, has over {LONGEST_LINE:,} characters. Split it.")
+            if not is_text(line):
+                raise UserError(f"{path}, line {number}, is not UTF-8 text. Save the file as UTF-8.")
+            yield number, line, raw.tell()
+
+
+def read_bytes(path: Path) -> bytes:
+    """Unzipped, if it is gzipped."""
+    with _opened(path) as raw:
+        blocks = iter(partial(_unzipped(raw).read, LARGEST_WHOLE_FILE // 1000), b"")
+        data = b"".join(itertools.islice(blocks, 1001))
+    if len(data) > LARGEST_WHOLE_FILE:
+        raise UserError(f"{path} holds over {LARGEST_WHOLE_FILE:,} bytes. Give a part of it.")
+    return data
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
-        with path.open("rb") as raw, _decoded(raw) as text:
-            for number, line in enumerate(text, start=1):
-                if not is_text(line):
-                    raise UserError(f"{path}, line {number}, is not UTF-8 text. Save the file as UTF-8.")
-                yield number, line, raw.tell()
+        with path.open("rb") as raw:
+            yield raw
     except FileNotFoundError:
         raise UserError(f"{path} does not exist. Check the path.") from None
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
-        place = f" after line {number}" if number else ""
         raise UserError(
-            f"{path} cannot be read{place}: {first_line(error)}. Check that it is a whole, readable file."
+            f"{path} cannot be read: {first_line(error)}. Check that it is a whole, readable file."
         ) from error
 
 
+def _unzipped(raw: io.BufferedReader) -> gzip.GzipFile | io.BufferedReader:
+    return gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+
+
 def _decoded(raw: io.BufferedReader) -> IO[str]:
-    binary = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+    binary = _unzipped(raw)
     if binary.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return io.TextIOWrapper(cast(IO[bytes], binary), encoding="utf-16")
     # Bad bytes become lone surrogates, which lets the caller name their line.
@@ -52,6 +80,7 @@ def is_text(string: str) -> bool:
 
 
 def read_text(path: Path) -> str:
+    read_bytes(path)  # For its limit.
     return "".join(line for _, line, _ in read_lines(path))
 
 
@@ -63,23 +92,25 @@ def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any], int]]:
             continue
         try:
             record = json.loads(line)
-        except json.JSONDecodeError as error:
-            raise UserError(f"{path}, line {number}, is not valid JSON ({error.msg}). {fix}") from error
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", first_line(error))
+            raise UserError(f"{path}, line {number}, is not valid JSON ({cause}). {fix}") from error
         if not isinstance(record, dict):
             raise UserError(f"{path}, line {number}, is not a JSON object. {fix}")
         yield number, record, position
 
 
-def write_record(path: Path, record: dict[str, Any]) -> None:
-    """Write the versioned JSON that `analysis.schema.read_record` reads."""
-    with replacing(path) as draft:
-        draft.write_text(json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2) + "\n")
+def read_parquet_rows(path: Path, column: str | None = None) -> Iterator[tuple[int, dict[str, Any], int]]:
+    """Like `read_json_lines`. If the file has `column`, only that is read."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as handle:
-        return hashlib.file_digest(handle, "sha256").hexdigest()
-
-
-def json_sha256(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    try:
+        with _opened(path) as raw, pq.ParquetFile(raw) as file:
+            size, total = path.stat().st_size, file.metadata.num_rows
+            columns = [column] if column in file.schema_arrow.names else None
+            rows = (row for batch in file.iter_batches(256, columns=columns) for row in batch.to_pylist())
+            for number, row in enumerate(rows, start=1):
+                yield number, row, size * number // total
+    except pa.ArrowException as error:
+        raise UserError(f"{path} is not a whole Parquet file: {first_line(error)}. Copy it again.") from error

@@ -14,11 +14,29 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def share_of_cores() -> int:
+    """For each of the processes that a launcher started on this machine."""
+    return max(
+        usable_cores() // int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1), 1
+    )
+
+
 def uses_gpu() -> bool:
     """DeepSpeed's own switch, DS_ACCELERATOR=cpu, keeps all of dsprobe off a GPU that is there."""
     import torch  # The tokenizing workers import this module, and do without torch.
 
     return os.environ.get("DS_ACCELERATOR") != "cpu" and torch.cuda.is_available()
+
+
+def device() -> str:
+    """This process's own, for torch."""
+    return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if uses_gpu() else "cpu"
+
+
+def device_name() -> str:
+    import torch
+
+    return torch.cuda.get_device_name() if uses_gpu() else "CPU"
 
 
 @contextmanager

@@ -1,36 +1,46 @@
 """Everything that is checked or made before the first update. A refusal changes nothing that a run holds."""
 
-from typing import Any
+import shutil
+from typing import TYPE_CHECKING, Any
 
 from transformers import PreTrainedTokenizerBase
 
-from analysis.parts import read_step
-from analysis.schema import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
+from analysis.schema import DEFAULT_EXPERIMENT, RunPaths
 from dsprobe.console import say
 from dsprobe.corpus.batches import Corpus
 from dsprobe.corpus.build import make_store
 from dsprobe.corpus.sources import Source, find_sources, is_available, sample_text
-from dsprobe.corpus.store import TOKENIZER
+from dsprobe.corpus.store import TOKENIZER, TokenStore
 from dsprobe.corpus.tokenizer import count_tokenizer, load_tokenizer
 from dsprobe.engine.config import Config, default_config_path, read_config, resolve, with_written_values
 from dsprobe.errors import UserError
-from dsprobe.facts import world
-from dsprobe.intervene.experiment import Experiment, design_unless_stored
-from dsprobe.recipe import CORPUS_TOKENIZER, GENERATED_WORLD, Recipe
+from dsprobe.facts.cloze import Reader
+from dsprobe.intervene.experiment import design_unless_stored, with_experiment
+from dsprobe.model.bert import parameter_count
+from dsprobe.recipe import CORPUS_TOKENIZER, Recipe
 from dsprobe.recipe_files import differences
 from dsprobe.request import Request
-from dsprobe.runs import GENERATED_CORPUS, Manifest
+from dsprobe.run_corpus import with_worlds_written
+from dsprobe.runs import Manifest
+
+if TYPE_CHECKING:
+    from dsprobe.finetune.fits import Series
+
+_BYTES_A_PARAMETER = 12  # its weight and two moments, in fp32
 
 
-def prepare_run(request: Request, run: RunPaths, ranks: int, needs_facts: bool = False) -> None:
-    """Check the request against what is stored, then write the token store, manifest and experiment."""
-    stored = Manifest.read(run) if run.manifest.is_file() else None
+def prepare_run(request: Request, run: RunPaths, ranks: int, whole_study: bool = False) -> list["Series"]:
+    """Check the request against what is stored, then write the token store, manifest and experiment.
+
+    Returns what a whole study has to fine-tune.
+    """
+    stored = Manifest.find(run)
     main = run.experiment(DEFAULT_EXPERIMENT)
     if stored and not request.deepspeed_config:
         config = stored.deepspeed_config
     else:
         config = read_config(request.deepspeed_config or default_config_path())
-    recipe = request.recipe_over(_with_experiment(stored.recipe, main) if stored else None)
+    recipe = request.recipe_over(with_experiment(stored.recipe, main) if stored else None)
     recipe = with_written_values(recipe, config, ranks)
     resolve(config, recipe.training, ranks)
     if stored:
@@ -41,14 +51,18 @@ def prepare_run(request: Request, run: RunPaths, ranks: int, needs_facts: bool =
 
     has_store = stored is not None and run.tokens.is_dir()
     sources = _sources(run, recipe, stored, has_store)
-    tokenizer = load_tokenizer(str(run.tokens / TOKENIZER)) if has_store else _new_tokenizer(recipe, sources)
+    tokenizer = _stored_tokenizer(run) if has_store else _new_tokenizer(recipe, sources)
     # Before the corpus, which can take hours.
+    _require_disk_space(run, recipe, tokenizer, whole_study)
+    needs_facts = whole_study or request.changes_facts
     experiment = (
-        design_unless_stored(main, recipe, tokenizer) if needs_facts or request.changes_facts else None
+        design_unless_stored(main, recipe, Reader(tokenizer, recipe.facts.rules)) if needs_facts else None
     )
+    tasks = [_read_task(run, recipe, task) for task in recipe.finetune.tasks if whole_study]
     if not has_store:
         neighbours = [RunPaths(folder).tokens for folder in sorted(run.root.parent.glob("*"))]
         make_store(run.tokens, sources, recipe.corpus, tokenizer, lenders=neighbours)
+        _require_disk_space(run, recipe, tokenizer, whole_study)
 
     corpus = Corpus.open(run.tokens, recipe)
     record = corpus.store.record
@@ -66,35 +80,31 @@ def prepare_run(request: Request, run: RunPaths, ranks: int, needs_facts: bool =
     ).write(run)
     if experiment:
         experiment.write(main)
+    return tasks
 
 
-def prepare_experiment(request: Request, run: RunPaths, paths: ExperimentPaths) -> None:
-    manifest = Manifest.read(run)
-    manifest.require_own_checkpoints(run)
-    # A new experiment is a variation on the main one.
-    stored = _with_experiment(_with_experiment(manifest.recipe, run.experiment(DEFAULT_EXPERIMENT)), paths)
-    recipe = request.apply_to(stored)
-    of_the_run = (settings.model_dump(exclude={"facts", "trials"}) for settings in (stored, recipe))
-    if changed := differences(*of_the_run):
+def _read_task(run: RunPaths, recipe: Recipe, task: str) -> "Series":
+    from dsprobe.finetune.fits import Series
+
+    series = Series.read(task, task, recipe, on_checkpoints=True)
+    series.require_same_as_stored(run)
+    return series
+
+
+def _require_disk_space(
+    run: RunPaths, recipe: Recipe, tokenizer: PreTrainedTokenizerBase, whole_study: bool
+) -> None:
+    to_save = len(set(recipe.training.checkpoint_steps()) - set(run.saved_steps()))
+    each = _BYTES_A_PARAMETER * parameter_count(recipe.model, tokenizer)
+    # A resume point is deleted only once the next save is whole.
+    needed, free = (to_save + 1 - len(run.resume_steps())) * each, shutil.disk_usage(run.root).free
+    if whole_study:  # A fine-tuned model is weights alone.
+        needed += to_save * len(recipe.finetune.tasks) * len(recipe.finetune.seeds) * each // 3
+    if to_save and needed > free:
         raise UserError(
-            f"Interventions take only facts.* and trials.* settings ({changed[0]}). Leave it out."
+            f"{to_save:,} checkpoints and a resume point need {needed / 1e9:,.2f} GB, and the disk of "
+            f"{run.root} has {free / 1e9:,.2f} GB free. Make room, or raise training.checkpoint_every."
         )
-    if not run.saved_steps():
-        raise UserError(f"{run.root} has no checkpoint yet. Run `dsprobe pretrain --run {run.root}` first.")
-    if not run.tokens.is_dir():
-        raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare --run {run.root}`.")
-    if experiment := design_unless_stored(paths, recipe, Corpus.open(run.tokens, recipe).tokenizer):
-        experiment.write(paths)
-    for step in paths.started_steps():
-        read_step(run, paths, step, columns=[])  # New parts must not join damaged or outdated ones.
-    run.manifest.touch()  # Makes this the newest run, for the report.
-
-
-def _with_experiment(recipe: Recipe, paths: ExperimentPaths) -> Recipe:
-    if not paths.record.is_file():
-        return recipe
-    experiment = Experiment.read(paths)
-    return recipe.model_copy(update={"facts": experiment.facts, "trials": experiment.settings})
 
 
 def _defining(recipe: Recipe, config: Config) -> dict[str, Any]:
@@ -114,10 +124,7 @@ def _require_same_settings(run: RunPaths, stored: dict[str, Any], wanted: dict[s
 def _sources(run: RunPaths, recipe: Recipe, stored: Manifest | None, has_store: bool) -> list[Source]:
     """The corpus's sources, which for a stored run must hold the text that it was started on."""
     known = stored.corpus["sources"] if stored else []
-    generated = run.root / GENERATED_CORPUS
-    if GENERATED_WORLD in recipe.corpus.sources and not generated.is_file():
-        world.write_corpus(generated)
-    names = [str(generated) if name == GENERATED_WORLD else name for name in recipe.corpus.sources]
+    names = with_worlds_written(run.root, recipe.corpus.sources)
     is_unchanged = stored is not None and stored.recipe.corpus.sources == recipe.corpus.sources
     if has_store and is_unchanged and not all(is_available(name, known) for name in names):
         say("The corpus is no longer where it was; going on with the run's own token store.")
@@ -131,6 +138,10 @@ def _sources(run: RunPaths, recipe: Recipe, stored: Manifest | None, has_store: 
             "is not what it was. Give the same files with --corpus, or start another run with --run DIR."
         )
     return sources
+
+
+def _stored_tokenizer(run: RunPaths) -> PreTrainedTokenizerBase:
+    return load_tokenizer(str(TokenStore.open(run.tokens).folder / TOKENIZER))
 
 
 def _new_tokenizer(recipe: Recipe, sources: list[Source]) -> PreTrainedTokenizerBase:

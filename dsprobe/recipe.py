@@ -14,13 +14,19 @@ from pydantic import (
     model_validator,
 )
 
+from analysis.schema import defining_settings
+
 GENERATED_WORLD = "generated-world"
 LEAP_OF_THOUGHT = "leap-of-thought"
 CORPUS_TOKENIZER = "from-corpus"
+MODELS_TOKENIZER = "from-model"
+UNTRAINED_MODEL = "untrained"
+BERT_BASE = "google-bert/bert-base-uncased"
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 StepRange = tuple[PositiveInt, PositiveInt]
 Rules = Literal["paper", "strict"]
+TaskName = Literal["swag", "lot"]
 _OneOrMany = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
 
 
@@ -29,7 +35,7 @@ class _Section(BaseModel):
 
 
 class ModelSettings(_Section):
-    tokenizer: str = "google-bert/bert-base-uncased"
+    tokenizer: str = BERT_BASE
     layers: PositiveInt = 12
     hidden_size: PositiveInt = 768
     heads: PositiveInt = 12
@@ -62,6 +68,7 @@ class TrainingSettings(_Section):
     clipping: NonNegativeFloat = 1.0
     checkpoint_every: PositiveInt = 50_000
     checkpoint_at: Annotated[tuple[NonNegativeInt, ...], _OneOrMany] = ()
+    resume_minutes: PositiveFloat = 15
     log_every: PositiveInt = 100
     held_out_every: PositiveInt = 5000
     held_out_rows: PositiveInt = 2048
@@ -79,6 +86,7 @@ class FactSettings(_Section):
     source: str = LEAP_OF_THOUGHT
     rules: Rules = "strict"
     sample: PositiveInt | None = 711
+    one_piece: bool | None = None  # None: true, except for a user's own table
     per_class: PositiveInt = 20
     per_object: PositiveInt = 20
     seed: NonNegativeInt = 0
@@ -90,12 +98,53 @@ class TrialSettings(_Section):
     backgrounds: PositiveInt | None = None
     batch_size: PositiveInt | None = None
     learning_rate: NonNegativeFloat = 1e-4
+    validity: bool = True
+    transfer: bool = True
+    optimizer_state: Literal["saved", "estimated", "fresh"] | None = None  # None: saved if there is one
+    estimation_batches: Annotated[int, Field(ge=20)] = 20
     seed: NonNegativeInt = 0
 
 
 class TrendSettings(_Section):
     early: StepRange | None = None
     late: StepRange | None = None
+
+
+class TaskSettings(_Section):
+    """Where it is silent, the SWAG essay's."""
+
+    model: str = BERT_BASE
+    train: str = "allenai/swag:regular"
+    eval: Annotated[tuple[str, ...], _OneOrMany, Field(min_length=1)] = ("allenai/swag:regular",)
+    transfer: Annotated[tuple[str, ...], _OneOrMany] = ()
+    endings_only: bool = False
+    train_rows: PositiveInt | None = None
+    epochs: PositiveInt = 3
+    batch_size: PositiveInt = 16
+    learning_rate: PositiveFloat = 5e-5
+    weight_decay: NonNegativeFloat = 0.01
+    warmup_share: Fraction = 0
+    length: Annotated[int, Field(ge=8)] = 256
+
+
+class FinetuneSettings(_Section):
+    tasks: Annotated[tuple[TaskName, ...], _OneOrMany] = ()  # for a study to run on every checkpoint
+    seeds: Annotated[tuple[NonNegativeInt, ...], _OneOrMany, Field(min_length=1)] = (0,)
+    precision: Literal["fp32", "fp16", "bf16"] | None = None  # None leaves it to `accelerate launch`
+    micro_batch_size: PositiveInt = 16
+    save_every: PositiveInt = 500
+    threads: PositiveInt | None = None  # for each process; None: its share of the cores
+
+
+_LEAP_OF_THOUGHT_TASK = TaskSettings(
+    train=LEAP_OF_THOUGHT,
+    eval=(LEAP_OF_THOUGHT,),
+    epochs=4,
+    batch_size=48,
+    learning_rate=1e-5,
+    weight_decay=0.1,
+    warmup_share=0.1,
+)
 
 
 class Recipe(_Section):
@@ -107,18 +156,16 @@ class Recipe(_Section):
     facts: FactSettings = FactSettings()
     trials: TrialSettings = TrialSettings()
     trend: TrendSettings = TrendSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
+    swag: TaskSettings = TaskSettings()
+    lot: TaskSettings = _LEAP_OF_THOUGHT_TASK
 
     @property
     def trial_batch_size(self) -> int:
         return self.trials.batch_size or self.training.batch_size
 
     def defining(self) -> dict[str, Any]:
-        """What makes a run the run it is. The rest says how it runs, or what is asked of it afterwards."""
-        how: dict[str, Any] = {
-            "corpus": {"sources"},
-            "training": {"micro_batch_size", "log_every", "held_out_every"},
-        }
-        return self.model_dump(include={"seed", "model", "corpus", "training"}, exclude=how)
+        return defining_settings(self.model_dump())
 
     @model_validator(mode="after")
     def _check_across_sections(self) -> Self:
@@ -134,4 +181,6 @@ class Recipe(_Section):
             )
         if (early or late) and not (early and late and early[0] <= early[1] < late[0] <= late[1]):
             raise ValueError("trend.early and trend.late must both be [first, last] steps, early before late")
+        if self.lot.endings_only:
+            raise ValueError("lot.endings_only is for multiple choice; lot's baseline is statement-only")
         return self

@@ -1,6 +1,7 @@
 """Recipes from YAML, with dotted overrides."""
 
 import copy
+import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,6 +15,8 @@ from dsprobe.files import read_text
 from dsprobe.recipe import Recipe
 
 DEFAULT_RECIPE = "demo"
+MOST_VALUES, DEEPEST_NESTING = 100_000, 20
+
 _BUILT_IN = {path.stem: path for path in (Path(__file__).parent / "recipes").glob("*.yaml")}
 
 
@@ -25,11 +28,11 @@ class _TextLoader(yaml.BaseLoader):
         return None if is_null else super().construct_scalar(node)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        seen = []
+        seen = set()
         for key, _ in node.value:
-            if key.value in seen:
+            if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-            seen.append(key.value)
+            seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
 
@@ -58,17 +61,23 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return flatten(changes)
 
 
-def override(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
-    settings = recipe.model_dump()
-    known = flatten(settings)
+def require_settings(changes: Mapping[str, Any], origin: str) -> None:
+    sections = Recipe().model_dump()
+    known = flatten(sections)
     for key, value in changes.items():
-        if key in settings and key not in known:
-            if not value:  # An empty section changes nothing.
-                continue
-            raise UserError(f"{origin}: {key} is a section. Set its keys: {', '.join(settings[key])}.")
-        if key not in known:
+        if key in sections and key not in known:
+            if value:  # An empty section changes nothing.
+                raise UserError(f"{origin}: {key} is a section. Set its keys: {', '.join(sections[key])}.")
+        elif key not in known:
             raise UserError(f"{origin}: there is no setting {key}. {_suggest_setting(key, known)}")
-        set_dotted(settings, key, copy.deepcopy(value))
+
+
+def override(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
+    require_settings(changes, origin)
+    settings = recipe.model_dump()
+    for key, value in changes.items():
+        if not isinstance(settings.get(key), dict):
+            set_dotted(settings, key, copy.deepcopy(value))
     try:
         return Recipe.model_validate(settings)
     except ValidationError as error:
@@ -89,12 +98,33 @@ def describe_invalid(error: ValidationError) -> str:
 
 def _parse(text: str, origin: str) -> Any:
     try:
+        _require_modest(text, origin)
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}," if error.problem_mark and "\n" in text else ""
         raise UserError(f"{origin}{line} is not valid YAML: {error.problem}. Mend it there.") from None
     except yaml.YAMLError as error:
         raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}.") from None
+
+
+def _require_modest(text: str, origin: str) -> None:
+    """A few aliases of aliases can stand for billions of values."""
+    sizes: dict[str | None, float] = {}
+    open_collections: list[tuple[str | None, float]] = []
+    values = 0.0
+    for event in yaml.parse(text, _TextLoader):
+        if isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_collections.pop()
+            sizes[anchor] = values - before
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, values))
+            sizes[event.anchor] = math.inf  # An alias inside its own anchor.
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if values > MOST_VALUES or len(open_collections) > DEEPEST_NESTING:
+            raise UserError(
+                f"{origin} has over {MOST_VALUES:,} values, aliases included, or over {DEEPEST_NESTING} "
+                "levels. A recipe has two levels; name a corpus's folder in place of its files."
+            )
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,29 +1,49 @@
 """What a command was asked to do."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from analysis.schema import RUNS_FOLDER, RunPaths
 from dsprobe.recipe import Recipe
-from dsprobe.recipe_files import DEFAULT_RECIPE, load_recipe, override, parse_assignments
+from dsprobe.recipe_files import (
+    DEFAULT_RECIPE,
+    flatten,
+    load_recipe,
+    override,
+    parse_assignments,
+    require_settings,
+)
+
+_ORIGIN = "--set"
 
 
 @dataclass(frozen=True)
 class Request:
     recipe: str | None = None
     run: Path | None = None
-    corpus: tuple[str, ...] = ()
-    facts: str | None = None
-    assignments: tuple[str, ...] = ()
+    assignments: Sequence[str] | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # as `assignments`, but parsed
+    flags: Mapping[str, Any] = field(default_factory=dict)  # settings that have a flag; None if not given
     deepspeed_config: Path | None = None
 
-    def run_to_start(self) -> RunPaths:
-        return RunPaths(self.run or RUNS_FOLDER / Path(self.recipe or DEFAULT_RECIPE).stem)
+    def run_to_start(self, default_name: str = DEFAULT_RECIPE) -> RunPaths:
+        return RunPaths(self.run or RUNS_FOLDER / Path(self.recipe or default_name).stem)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        given = {key: value for key, value in self.flags.items() if value is not None}
+        return parse_assignments(self.assignments or ()) | flatten(self.settings) | given
 
     @property
     def changes_facts(self) -> bool:
-        keys = parse_assignments(self.assignments)
-        return self.facts is not None or any(key.startswith(("facts.", "trials.")) for key in keys)
+        return any(key.startswith(("facts.", "trials.")) for key in self.changes)
+
+    def check_names(self) -> None:
+        if self.recipe:
+            load_recipe(self.recipe)
+        require_settings(self.changes, _ORIGIN)
 
     def recipe_over(self, stored: Recipe | None) -> Recipe:
         """Naming a run and no recipe means that run's own settings."""
@@ -31,9 +51,4 @@ class Request:
         return self.apply_to(stored if stored and use_stored else load_recipe(self.recipe or DEFAULT_RECIPE))
 
     def apply_to(self, recipe: Recipe) -> Recipe:
-        changes = parse_assignments(self.assignments)
-        if self.corpus:
-            changes["corpus.sources"] = self.corpus
-        if self.facts is not None:
-            changes["facts.source"] = self.facts
-        return override(recipe, changes, "--set")
+        return override(recipe, self.changes, _ORIGIN)

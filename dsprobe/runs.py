@@ -12,18 +12,17 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from analysis.schema import CHECKPOINT_RECORD, RunPaths, read_record
 from dsprobe.errors import UserError
-from dsprobe.files import file_sha256, write_record
 from dsprobe.recipe import Recipe
 from dsprobe.recipe_files import describe_invalid, differences
+from dsprobe.records import file_sha256, read_intact_record, write_record
 
-GENERATED_CORPUS = "world.jsonl"
-
+_GENERATED_CORPORA = "*-world*.jsonl"
 _LOCK = ".lock"
-_PACKAGES = ("dsprobe", "deepspeed", "torch", "transformers", "tokenizers", "nltk", "numpy")
+_PACKAGES = ("dsprobe", "deepspeed", "torch", "transformers", "tokenizers", "accelerate", "nltk", "numpy")
 
 
 class Manifest(BaseModel):
-    """run.json."""
+    """run.json. That of a run which only fine-tunes or probes other models holds just its version."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -35,8 +34,19 @@ class Manifest(BaseModel):
 
     @classmethod
     def read(cls, run: RunPaths) -> Self:
+        if not (manifest := cls.find(run)):
+            raise UserError(f"{run.root} has no pre-training. Name another --run, or a model with --model.")
+        return manifest
+
+    @classmethod
+    def find(cls, run: RunPaths) -> Self | None:
+        if not run.manifest.is_file() or set(record := read_record(run.manifest)) <= {
+            "format_version",
+            "checksum",
+        }:
+            return None
         try:
-            return cls.model_validate(read_record(run.manifest))
+            return cls.model_validate(record)
         except ValidationError as error:
             raise UserError(
                 f"{run.manifest} is damaged: {describe_invalid(error)} Restore it from a copy."
@@ -50,17 +60,44 @@ class Manifest(BaseModel):
         return {"recipe": self.recipe.model_dump(mode="json"), "corpus_sha256": self.corpus["sha256"]}
 
     def require_own_checkpoints(self, run: RunPaths) -> None:
-        for step in run.saved_steps():
-            record = read_record(run.checkpoint(step) / CHECKPOINT_RECORD)
+        saved = run.saved_steps()
+        if gaps := [
+            step for step in self.checkpoint_steps if step not in saved and step < max(saved, default=0)
+        ]:
+            raise UserError(
+                f"{run.checkpoint(gaps[0])} is missing. Restore it from a copy, or move the later ones out "
+                "and pre-train again. To probe only some checkpoints, give their folders to --model."
+            )
+        folders = [(step, run.checkpoint(step)) for step in saved]
+        for step, folder in folders + [(step, run.resume_point(step)) for step in run.resume_steps()]:
+            record = read_intact_record(folder / CHECKPOINT_RECORD)
+            if record["step"] != step:
+                raise UserError(
+                    f"{folder} is a duplicate of the checkpoint of step {record['step']}. Move it out."
+                )
             changed = differences(Recipe(**record["recipe"]).defining(), self.recipe.defining())
             if changed or record["corpus_sha256"] != self.corpus["sha256"]:
                 reason = changed[0] if changed else "its corpus differs"
-                raise UserError(f"{run.checkpoint(step)} is from another run ({reason}). Move it out.")
+                raise UserError(f"{folder} is from another run ({reason}). Move it out.")
+
+
+def require_checkpoints(run: RunPaths) -> None:
+    Manifest.read(run).require_own_checkpoints(run)
+    if not run.saved_steps():
+        raise UserError(f"{run.root} has no checkpoint yet. Run `dsprobe pretrain --run {run.root}` first.")
+
+
+def mark_as_newest(run: RunPaths) -> None:
+    """Commands that read a run take the one whose run.json was touched last."""
+    if run.manifest.is_file():
+        run.manifest.touch()
+    else:
+        write_record(run.manifest, {})
 
 
 def verify_checkpoint(folder: Path) -> dict[str, Any]:
     """Its record, once every file has the hash that it was saved with."""
-    record = read_record(folder / CHECKPOINT_RECORD)
+    record = read_intact_record(folder / CHECKPOINT_RECORD)
     for name, sha256 in record["sha256"].items():
         if not (folder / name).is_file() or file_sha256(folder / name) != sha256:
             raise UserError(
@@ -103,7 +140,8 @@ def locked(run: RunPaths) -> Iterator[None]:
         if is_new and not run.manifest.exists():
             # Bad input leaves no empty run behind.
             with suppress(OSError):
-                (run.root / GENERATED_CORPUS).unlink(missing_ok=True)
+                for corpus in run.root.glob(_GENERATED_CORPORA):
+                    corpus.unlink()
                 (run.root / _LOCK).unlink()
                 run.root.rmdir()
         lock.release()
@@ -116,7 +154,7 @@ def _require_run_or_room(run: RunPaths) -> None:
     others = [
         path.name
         for path in run.root.glob("[!.]*")
-        if path.name != GENERATED_CORPUS and not (path == run.tokens and (path / "store.json").is_file())
+        if not path.match(_GENERATED_CORPORA) and not (path == run.tokens and (path / "store.json").is_file())
     ]
     if others:
         raise UserError(

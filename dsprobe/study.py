@@ -1,56 +1,103 @@
 """The stages of a study. Each skips what is already done."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from analysis.schema import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths, find_run
 from dsprobe.console import say
 from dsprobe.engine.ranks import Ranks
 from dsprobe.errors import UserError
 from dsprobe.machine import keeping_freed_memory
-from dsprobe.prepare import prepare_experiment, prepare_run
 from dsprobe.request import Request
 from dsprobe.runs import locked, require_plain_name
 
+if TYPE_CHECKING:
+    from dsprobe.finetune.fits import Series
 
-def prepare(request: Request) -> None:
+# Each stage takes seconds to import, which the other stages and bad input should not have to wait for.
+
+
+def prepare(request: Request) -> RunPaths:
+    from dsprobe.prepare import prepare_run
+
     run = request.run_to_start()
     with locked(run):
         prepare_run(request, run, ranks=1)
-    say(f"Prepared {run.root}. Next: dsprobe pretrain --run {run.root}")
+    return run
 
 
-def pretrain(request: Request) -> None:
+def pretrain(request: Request) -> RunPaths:
+    from dsprobe.prepare import prepare_run
+
     run, ranks = request.run_to_start(), Ranks.launched()
     with _held_by_first(run, ranks, lambda: prepare_run(request, run, ranks.count)):
         _train(run, ranks)
-    say(f"The checkpoints are in {run.checkpoint(0).parent}. Next: dsprobe intervene --run {run.root}")
+    return run
 
 
-def intervene(request: Request, name: str) -> None:
-    run, ranks = find_run(request.run), Ranks.launched()
-    paths = run.experiment(require_plain_name(name))
-    with _held_by_first(run, ranks, lambda: prepare_experiment(request, run, paths)):
+def intervene(request: Request, name: str, models: Sequence[str]) -> RunPaths:
+    from dsprobe.intervene.prepare import prepare_experiment
+
+    run = request.run_to_start(_short_name(models[0])) if models else find_run(request.run)
+    ranks, paths = Ranks.launched(), run.experiment(require_plain_name(name))
+    with _held_by_first(run, ranks, lambda: prepare_experiment(request, run, paths, models)):
         _probe(run, paths, ranks)
-    say(f"The observations are in {paths.root}. Next: python -m analysis.report {run.root}")
+    return run
 
 
-def study(request: Request) -> None:
+def finetune(request: Request, task: str, name: str, on_checkpoints: bool) -> RunPaths:
+    from dsprobe.finetune.prepare import prepare_series, requested_series
+
+    run, ranks = find_run(request.run) if on_checkpoints else request.run_to_start(task), Ranks.launched()
+    series = cache(partial(requested_series, request, run, task, require_plain_name(name), on_checkpoints))
+    with _held_by_first(run, ranks, lambda: prepare_series(run, series())):
+        _finetune(run, series(), ranks)
+    return run
+
+
+def study(request: Request) -> str:
+    """Returns the report's summary."""
+    from analysis.report import write_report
+    from dsprobe.intervene.prepare import prepare_experiment
+    from dsprobe.prepare import prepare_run
+
     run, ranks = request.run_to_start(), Ranks.launched()
-    with _held_by_first(run, ranks, lambda: _prepare_study(request, run, ranks)):
-        _train(run, ranks)
-        _probe(run, run.experiment(DEFAULT_EXPERIMENT), ranks)
-        _report(run)
-
-
-def _prepare_study(request: Request, run: RunPaths, ranks: Ranks) -> None:
+    main = run.experiment(DEFAULT_EXPERIMENT)
     if ranks.count > 1:
         raise UserError("A study is one process. For several ranks, use the scripts in launch/.")
-    prepare_run(request, run, ranks.count, needs_facts=True)
+    with locked(run):
+        tasks = prepare_run(request, run, ranks.count, whole_study=True)
+        _train(run, ranks)
+        prepare_experiment(Request(), run, main, models=())
+        _probe(run, main, ranks)
+        for series in tasks:
+            _finetune(run, series, ranks)
+        return write_report(run)
+
+
+def calibrate(folder: Path, seed: int, assignments: Sequence[str] | None) -> str:
+    """Two ordinary studies that differ only in their world. Returns the summary."""
+    from analysis.calibration import WORLDS
+    from analysis.report import write_calibration
+
+    for world in WORLDS:
+        say(f"The {world} world, seed {seed}")
+        flags = dict.fromkeys(["seed", "facts.seed", "trials.seed"], seed)
+        sources = dict.fromkeys(["corpus.sources", "facts.source"], f"{world}-world-{seed}")
+        study(Request("calibration", folder / world, assignments, flags={**flags, **sources}))
+    return write_calibration(folder)
+
+
+def _short_name(model: str) -> str:
+    path = Path(model.partition("@")[0]).expanduser()
+    return (path.resolve() if path.exists() else path).name.replace(".", "-")
 
 
 @contextmanager
-def _held_by_first(run: RunPaths, ranks: Ranks, prepare_stage: Callable[[], None]) -> Iterator[None]:
+def _held_by_first(run: RunPaths, ranks: Ranks, prepare_stage: Callable[[], object]) -> Iterator[None]:
     """Rank 0 locks the run and prepares the stage, and keeps the lock until every rank has finished."""
     with ExitStack() as held:
 
@@ -58,12 +105,10 @@ def _held_by_first(run: RunPaths, ranks: Ranks, prepare_stage: Callable[[], None
             held.enter_context(locked(run))
             prepare_stage()
 
+        held.enter_context(ranks.keeping_in_touch())
         ranks.first_does(lock_and_prepare)
         yield
         ranks.first_awaits_all("finished")
-
-
-# The stages take seconds to import, which bad input should not have to wait for.
 
 
 def _train(run: RunPaths, ranks: Ranks) -> None:
@@ -80,7 +125,8 @@ def _probe(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> None:
         probe_checkpoints(run, paths, ranks)
 
 
-def _report(run: RunPaths) -> None:
-    from analysis.report import write_report
+def _finetune(run: RunPaths, series: "Series", ranks: Ranks) -> None:
+    from dsprobe.finetune.loop import finetune_series
 
-    say(write_report(run))
+    with keeping_freed_memory():
+        finetune_series(run, series, ranks)

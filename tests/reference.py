@@ -5,6 +5,7 @@ import json
 import numpy as np
 import torch
 from safetensors.torch import load_file
+from torch.nn.functional import cross_entropy
 from transformers import BertForPreTraining
 
 from analysis.schema import RunPaths
@@ -45,10 +46,67 @@ def stock_inputs(batch):
     }
 
 
-def step_on(loss, model, optimizer):
+def step_on(loss, model, optimizer, clipping=1.0):
     """Returns the gradient's norm before clipping."""
     optimizer.zero_grad()
     loss.backward()
-    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), clipping)
     optimizer.step()
     return norm
+
+
+def is_causal(model):
+    return model.config.model_type in ("gpt2", "gpt_neox")
+
+
+def word_logits(model, tokens, **inputs):
+    return model(torch.as_tensor(tokens), **inputs)[0]
+
+
+def split_statement(tokenizer, prompt, word):
+    """The tokens before the object, of it and after it, each tokenized by itself."""
+    before, after = prompt.split(" [MASK]")
+    parts = [tokenizer.encode(text, add_special_tokens=False) for text in (before, f" {word}", after)]
+    if tokenizer.mask_token_id is not None:
+        parts[0], parts[2] = [tokenizer.cls_token_id, *parts[0]], [*parts[2], tokenizer.sep_token_id]
+    return parts
+
+
+@torch.no_grad()
+def plain_logp(model, tokenizer, rows):
+    """One statement and one piece at a time."""
+    totals = []
+    for row in rows.itertuples():
+        before, pieces, after = split_statement(tokenizer, row.prompt, row.object)
+        totals.append(0.0)
+        for done, piece in enumerate(pieces):
+            tokens, place = before + pieces[:done], len(before) + done - is_causal(model)
+            if not is_causal(model):
+                tokens += [tokenizer.mask_token_id] * (len(pieces) - done) + after
+            totals[-1] += word_logits(model, [tokens])[0, place].double().log_softmax(0)[piece].item()
+    return np.array(totals)
+
+
+def text_loss(model, batch):
+    """The summed loss on rows of text, and their targets. A causal model's labels are made here afresh."""
+    inputs = stock_inputs(batch)
+    tokens, mask, labels = inputs["input_ids"], inputs["attention_mask"], inputs["labels"]
+    logits = word_logits(model, tokens, attention_mask=mask)
+    if is_causal(model):
+        logits, labels = logits[:, :-1], tokens.masked_fill(mask == 0, -100)[:, 1:]
+    return cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum"), (labels != -100).sum()
+
+
+def injected_loss(model, tokenizer, rows, background, nominal_premises):
+    summed, count = text_loss(model, background)
+    for row in rows.query("hypothesis == premise and target == 'correct'").itertuples():
+        before, pieces, after = split_statement(tokenizer, row.prompt, row.object)
+        shown = pieces if is_causal(model) else [tokenizer.mask_token_id] * len(pieces)
+        logits = word_logits(model, [before + shown + after])[0, len(before) - is_causal(model) :]
+        summed = summed + cross_entropy(logits[: len(pieces)], torch.tensor(pieces), reduction="sum")
+    return summed / (count + nominal_premises)
+
+
+def plain_trial(model, optimizer, tokenizer, rows, background, nominal_premises, clipping):
+    step_on(injected_loss(model, tokenizer, rows, background, nominal_premises), model, optimizer, clipping)
+    return plain_logp(model, tokenizer, rows)

@@ -79,9 +79,16 @@ def execute(command, cwd=ROOT, fails=False, timeout=600, **variables):
     return output
 
 
+def launcher(ranks):
+    return ["deepspeed", "--num_gpus", ranks, "--master_addr", "127.0.0.1", "--master_port", free_port()]
+
+
 def launch(script, *arguments, ranks, fails=False):
-    launcher = ["deepspeed", "--num_gpus", ranks, "--master_addr", "127.0.0.1", "--master_port", free_port()]
-    return execute([*launcher, f"launch/{script}.py", *arguments], fails=fails)
+    return execute([*launcher(ranks), f"launch/{script}.py", *arguments], fails=fails)
+
+
+def launch_module(module, *arguments, ranks):
+    return execute([*launcher(ranks), "--module", module, *arguments])
 
 
 class QuietHandler(http.server.SimpleHTTPRequestHandler):

@@ -59,3 +59,18 @@ def test_a_bad_recipe_is_named_with_its_fault(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(UserError, match=f"mine.yaml.*{message}"):
         load_recipe(str(tmp_path / "mine.yaml"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "seed: " + "[" * 5000,
+        "seed: &own [*own]",
+        "k0: &k0 [x, x]\n" + "".join(f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}]\n" for n in range(60)),
+    ],
+    ids=["nesting", "an alias of itself", "aliases of aliases"],
+)
+def test_a_recipe_beyond_the_limits_is_refused(tmp_path, text):
+    (tmp_path / "recipe.yaml").write_text(text)
+    with pytest.raises(UserError, match="has over 100,000 values"):
+        load_recipe(str(tmp_path / "recipe.yaml"))

@@ -10,6 +10,7 @@ import pytest
 import torch.distributed
 
 from analysis.schema import RunPaths
+from dsprobe.cli import app
 from dsprobe.runs import locked
 from tests.support import ROOT, TINY, checkpoint, contents, execute, refusal, succeeds
 
@@ -132,6 +133,26 @@ def test_commands_that_read_a_run_take_the_newest(tiny_run, tmp_path, monkeypatc
         os.utime(tmp_path / "runs" / name / "run.json", (0, 1000 - age))
     succeeds("intervene")
     assert "runs/b/interventions/main" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", [each.name or each.callback.__name__ for each in app.registered_commands])
+def test_every_commands_help_has_an_example(command, capsys):
+    succeeds(command, "--help")
+    assert f"Example: dsprobe {command}" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_wheel_works_in_an_empty_folder(tmp_path):
+    """Its packages come before the checkout's on the path; its dependencies are this environment's."""
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    execute([*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, ROOT])
+    execute([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")])
+    (tmp_path / "empty").mkdir()
+    installed = {"cwd": tmp_path / "empty", "PYTHONPATH": str(tmp_path / "site")}
+    where = "import dsprobe.engine.config as c, analysis as a; print(c.default_config_path(), a.__file__)"
+    assert execute([sys.executable, "-c", where], **installed).count(str(tmp_path / "site")) == 2
+    execute([tmp_path / "site" / "bin" / "dsprobe", "study", "--recipe", TINY], **installed)
+    assert "runs/tiny/report/index.html" in execute([sys.executable, "-m", "analysis.report"], **installed)
 
 
 def test_help_imports_nothing_heavy():

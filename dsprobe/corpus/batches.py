@@ -1,42 +1,63 @@
 """Batches as pure functions of the corpus, a seed and a step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from dsprobe.corpus.masks import choose_targets, corrupt
-from dsprobe.corpus.pairs import make_pairs
+from dsprobe.corpus.pairs import make_pairs, make_passages
 from dsprobe.corpus.shuffle import shuffled
 from dsprobe.corpus.spans import Spans, ensure_spans
 from dsprobe.corpus.store import TOKENIZER, TokenStore
-from dsprobe.corpus.tokenizer import Vocabulary, load_tokenizer
+from dsprobe.corpus.tokenizer import Vocabulary, open_tokenizer
 from dsprobe.recipe import Recipe
 from dsprobe.seeds import generator
 
 NO_LABEL = -100
 
+# Masked words and sentence order; masked words alone; or the next token.
+Objective = Literal["pairs", "masked", "causal"]
+
 
 @dataclass(frozen=True)
-class Batch:
-    """Padded rows. `labels` holds the token to predict and `swapped` the sentence order, or `NO_LABEL`."""
+class Rows:
+    """Token ids, padded on the right."""
 
     tokens: np.ndarray
     segments: np.ndarray
-    labels: np.ndarray
     lengths: np.ndarray
-    swapped: np.ndarray
 
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
-        return Batch(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def split(self, rows: int) -> list["Batch"]:
+    def split(self, rows: int) -> list[Self]:
         return [self[start : start + rows] for start in range(0, len(self), rows)]
+
+    @property
+    def is_token(self) -> np.ndarray:
+        return np.arange(self.tokens.shape[1]) < self.lengths[:, None]
+
+
+def padded(rows: Sequence[Sequence[int] | np.ndarray], filler: int = 0) -> np.ndarray:
+    block = np.full((len(rows), max(map(len, rows))), filler, np.int64)
+    for line, row in zip(block, rows, strict=True):
+        line[: len(row)] = row
+    return block
+
+
+@dataclass(frozen=True)
+class Batch(Rows):
+    """`labels` holds the token to predict and `swapped` the sentence order, or `NO_LABEL`."""
+
+    labels: np.ndarray
+    swapped: np.ndarray
 
     @property
     def target_count(self) -> int:
@@ -53,14 +74,17 @@ class Corpus:
     spans: Spans
     length: int
     mask_rate: float
+    objective: Objective
 
     @classmethod
-    def open(cls, folder: Path, recipe: Recipe) -> Self:
+    def open(cls, folder: Path, recipe: Recipe, objective: Objective = "pairs") -> Self:
         store = TokenStore.open(folder)
-        tokenizer = load_tokenizer(str(folder / TOKENIZER))
+        tokenizer = open_tokenizer(str(folder / TOKENIZER))
         length = recipe.training.length
         spans = ensure_spans(store, length, recipe.corpus.held_out, len(tokenizer))
-        return cls(store, tokenizer, Vocabulary.of(tokenizer), spans, length, recipe.training.mask_rate)
+        return cls(
+            store, tokenizer, Vocabulary.of(tokenizer), spans, length, recipe.training.mask_rate, objective
+        )
 
     def training_batch(self, seed: int, step: int, rows: int) -> Batch:
         """The batch of update number `step`, counted from 1. An epoch visits every span once."""
@@ -68,6 +92,9 @@ class Corpus:
 
     def background_batch(self, seed: int, background: int, rows: int) -> Batch:
         return self._batch(self.spans.training, background * rows, rows, "background", seed)
+
+    def estimation_batch(self, seed: int, number: int, rows: int) -> Batch:
+        return self._batch(self.spans.training, number * rows, rows, "estimation", seed)
 
     def held_out_batch(self, most_rows: int) -> Batch | None:
         """The same rows and masks for every step and every seed."""
@@ -77,13 +104,17 @@ class Corpus:
     def _batch(self, spans: np.ndarray, position: int, rows: int, *key: int | str) -> Batch:
         chosen = spans[shuffled(position + np.arange(rows), len(spans), "order", *key)]
         random = generator("rows", *key, position)
-        pairs = make_pairs(self.store, chosen, self.length, self.vocabulary, random)
-        maskable = ~self.vocabulary.is_special[pairs.tokens]
-        is_target = choose_targets(pairs.word_starts, maskable, self.mask_rate, random)
-        return Batch(
-            tokens=corrupt(pairs.tokens, is_target, self.vocabulary, random),
-            segments=pairs.segments,
-            labels=np.where(is_target, pairs.tokens, NO_LABEL),
-            lengths=pairs.lengths,
-            swapped=pairs.swapped.astype(np.int64),
-        )
+        if self.objective == "pairs":
+            text = make_pairs(self.store, chosen, self.length, self.vocabulary, random)
+            swapped = text.swapped.astype(np.int64)
+        else:
+            text = make_passages(self.store, chosen, self.length, self.vocabulary, self.objective == "masked")
+            swapped = np.full(rows, NO_LABEL)
+        if self.objective == "causal":
+            has_next = np.arange(1, self.length + 1) < text.lengths[:, None]
+            labels = np.where(has_next, np.roll(text.tokens, -1, axis=1), NO_LABEL)
+            return Batch(text.tokens, text.segments, text.lengths, labels, swapped)
+        maskable = ~self.vocabulary.is_special[text.tokens]
+        is_target = choose_targets(text.word_starts, maskable, self.mask_rate, random)
+        tokens = corrupt(text.tokens, is_target, self.vocabulary, random)
+        return Batch(tokens, text.segments, text.lengths, np.where(is_target, text.tokens, NO_LABEL), swapped)

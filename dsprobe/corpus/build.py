@@ -11,7 +11,6 @@ from nltk.tokenize.punkt import PunktSentenceTokenizer
 from transformers import PreTrainedTokenizerBase
 
 from analysis.atomic import replacing
-from analysis.schema import ResultsError
 from dsprobe.console import Advance, progress, say
 from dsprobe.corpus.encode import Encoder, encode_documents
 from dsprobe.corpus.sentences import english_splitter, train_splitter
@@ -19,8 +18,8 @@ from dsprobe.corpus.sources import Source, sample_text
 from dsprobe.corpus.store import RECORD, TOKENIZER, TokenStore, write_arrays
 from dsprobe.corpus.tokenizer import plain_backend
 from dsprobe.errors import UserError
-from dsprobe.files import json_sha256, write_record
 from dsprobe.recipe import CorpusSettings
+from dsprobe.records import json_sha256, seal, write_record
 
 
 def make_store(
@@ -52,7 +51,7 @@ def make_store(
 
 def _readable_stores(folders: Iterable[Path]) -> Iterator[TokenStore]:
     for folder in folders:
-        with suppress(ResultsError, UserError, OSError):
+        with suppress(UserError, OSError):
             yield TokenStore.open(folder)
 
 
@@ -87,7 +86,7 @@ def _build(
                 "choose what a document is with --set corpus.documents=blank_lines, lines or files."
             )
         tokenizer.save_pretrained(draft / TOKENIZER)
-        write_record(draft / RECORD, record | written)
+        write_record(draft / RECORD, record | written | {"files": seal(draft)})
 
 
 def _splitter(sources: Sequence[Source], settings: CorpusSettings) -> PunktSentenceTokenizer:

@@ -5,11 +5,14 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 
 import numpy as np
 from nltk.tokenize.punkt import PunktSentenceTokenizer
@@ -45,9 +48,10 @@ class Encoder:
         sentence_lengths, document_lengths, hashes = [], [], []
         unknown_sentences = 0
         for document in documents:
-            sentences = self.tokenizer.encode_batch(
-                split_sentences(self.splitter, document), add_special_tokens=False
-            )
+            # A byte-level tokenizer has to see the space between two sentences.
+            texts = split_sentences(self.splitter, document)
+            texts[1:] = [f" {text}" for text in texts[1:]]
+            sentences = self.tokenizer.encode_batch(texts, add_special_tokens=False)
             # A sentence with no known word has nothing to predict.
             kept = [sentence for sentence in sentences if not self.special_ids.issuperset(sentence.ids)]
             unknown_sentences += len(sentences) - len(kept)
@@ -80,11 +84,22 @@ def encode_documents(encoder: Encoder, documents: Iterable[str]) -> Iterator[Enc
     with ProcessPoolExecutor(workers, context, _start_worker, (encoder,)) as pool:
         pending: deque[Future[EncodedChunk]] = deque()
         for chunk in itertools.chain(opening, chunks):
-            pending.append(pool.submit(_encode_in_worker, chunk))
+            with _without_main_module():
+                pending.append(pool.submit(_encode_in_worker, chunk))
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+@contextmanager
+def _without_main_module() -> Iterator[None]:
+    """A worker that starts would otherwise run the user's script again from its top."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _chunked(documents: Iterable[str]) -> Iterator[list[str]]:

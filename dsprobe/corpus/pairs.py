@@ -1,4 +1,4 @@
-"""Sentence-order pairs: two adjacent runs of sentences, swapped half the time."""
+"""Rows of text: sentence-order pairs, or plain passages for a model that never learnt that order."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from dsprobe.corpus.tokenizer import Vocabulary
 
 @dataclass(frozen=True)
 class Pairs:
-    """Rows of `[CLS] first [SEP] second [SEP]`, padded."""
+    """Padded rows, before masking."""
 
     tokens: np.ndarray
     word_starts: np.ndarray
@@ -23,6 +23,7 @@ class Pairs:
 def make_pairs(
     store: TokenStore, spans: np.ndarray, length: int, vocabulary: Vocabulary, random: np.random.Generator
 ) -> Pairs:
+    """`[CLS] first [SEP] second [SEP]`: two adjacent runs of sentences, swapped half the time."""
     first_sentence, end_sentence = spans.T
     middle_sentence = random.integers(first_sentence + 1, end_sentence)
     start, middle, end = store.sentence_bounds[np.stack([first_sentence, middle_sentence, end_sentence])]
@@ -45,6 +46,22 @@ def make_pairs(
     word_starts = np.ones(tokens.shape, bool)
     word_starts[is_text] = store.word_starts[source[is_text]]
     return Pairs(tokens, word_starts, (in_row & (second_offsets >= 0)).astype(np.int64), lengths, swapped)
+
+
+def make_passages(
+    store: TokenStore, spans: np.ndarray, length: int, vocabulary: Vocabulary, wrap: bool
+) -> Pairs:
+    """Each span in its own order as one segment, between `[CLS]` and `[SEP]` if `wrap`."""
+    start, end = store.sentence_bounds[spans.T]
+    sizes = np.minimum(end - start, length - 2 * wrap)
+    offsets = np.arange(length) - wrap
+    is_text = _within(offsets, sizes)
+    source = (start[:, None] + offsets)[is_text]
+    tokens, word_starts = np.full(is_text.shape, vocabulary.pad), np.ones(is_text.shape, bool)
+    tokens[is_text], word_starts[is_text] = store.tokens[source], store.word_starts[source]
+    if wrap:
+        tokens[:, 0], tokens[np.arange(len(spans)), sizes + 1] = vocabulary.cls, vocabulary.sep
+    return Pairs(tokens, word_starts, np.zeros_like(tokens), sizes + 2 * wrap, np.zeros(len(spans), bool))
 
 
 def _within(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:

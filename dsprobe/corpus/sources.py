@@ -1,17 +1,17 @@
 """Where documents come from: text, JSON Lines and Parquet files, folders of them, and hub data sets."""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dsprobe.console import say
-from dsprobe.downloads import hub_dataset_revision
-from dsprobe.errors import UserError, first_line, suggest
-from dsprobe.files import file_sha256, is_text, read_json_lines, read_lines
+from dsprobe.errors import UserError, suggest
+from dsprobe.files import is_text, kind_of, read_json_lines, read_lines, read_parquet_rows
+from dsprobe.hub import DataSet
 from dsprobe.recipe import CorpusSettings
+from dsprobe.records import file_sha256
 
 _FORMATS = {
     ".txt": "text",
@@ -22,7 +22,7 @@ _FORMATS = {
     ".parquet": "parquet",
 }
 _ENDINGS = ".txt, .jsonl (either may be gzipped) or .parquet"
-_HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*/[\w.-]+)(:(?P<config>[\w.-]+))?")
+_GIVE_FILES = "give local files with --corpus."
 _PARTED_BY = {
     "blank_lines": "blank lines part documents",
     "lines": "each line is a document",
@@ -61,41 +61,28 @@ class FileSource:
                 for number, record, position in read_json_lines(self.path):
                     yield _text_of(record, settings.text_field, f"{self}, line {number},"), position
             case "parquet":
-                yield from _parquet_documents(self.path, settings.text_field)
+                for number, record, position in read_parquet_rows(self.path, settings.text_field):
+                    yield _text_of(record, settings.text_field, f"{self}, row {number},"), position
             case _:
                 yield from _text_documents(self.path, settings.documents)
 
 
 @dataclass(frozen=True)
 class HubSource:
-    name: str
-    config: str | None
+    data_set: DataSet
     revision: str
     size = None
 
     def __str__(self) -> str:
-        return f"{self.name}:{self.config}" if self.config else self.name
+        return str(self.data_set)
 
     def identity(self, known: Identities) -> dict[str, Any]:
         return {"hub": str(self), "revision": self.revision, "content": f"{self}@{self.revision}"}
 
     def documents(self, settings: CorpusSettings) -> Iterator[Document]:
-        for number, row in enumerate(itertools.islice(self._rows(), settings.hub_documents), start=1):
+        rows = self.data_set.rows(self.revision, "train", _GIVE_FILES)
+        for number, row in enumerate(itertools.islice(rows, settings.hub_documents), start=1):
             yield _text_of(row, settings.text_field, f"{self}, row {number},"), 0
-
-    def _rows(self) -> Iterator[dict[str, Any]]:
-        import datasets
-
-        datasets.disable_progress_bars()
-        try:
-            yield from datasets.load_dataset(
-                self.name, self.config, split="train", revision=self.revision, streaming=True
-            )
-        except Exception as error:  # Its HTTP, Arrow and configuration errors share no base class.
-            raise UserError(
-                f"The hub data set {self} cannot be read: {first_line(error)}. "
-                "Name its configuration as NAME:CONFIG, or download it and give the files with --corpus."
-            ) from error
 
 
 Source = FileSource | HubSource
@@ -131,11 +118,10 @@ def _expand(name: str, known: Identities) -> list[Source]:
         if path.suffix and not _format(path):
             raise UserError(f"The corpus {path} is of an unknown kind. Its name must end in {_ENDINGS}.")
         return [FileSource(path)]
-    hub = _HUB_NAME.fullmatch(name)
-    if not hub or _format(path) or path.parent.is_dir():
+    if not (data_set := DataSet.named(name)):
         raise UserError(f"The corpus {name} does not exist. Give a file, a folder or a hub id (owner/name).")
     pinned = next((identity["revision"] for identity in known if identity.get("hub") == name), None)
-    return [HubSource(hub["name"], hub["config"], pinned or hub_dataset_revision(hub["name"]))]
+    return [HubSource(data_set, pinned or data_set.current_revision(_GIVE_FILES))]
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -153,7 +139,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _format(path: Path) -> str | None:
-    return _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    return _FORMATS.get(kind_of(path))
 
 
 def _text_of(record: dict[str, Any], field: str, place: str) -> str:
@@ -179,21 +165,6 @@ def _text_documents(path: Path, parted_by: str) -> Iterator[Document]:
             lines = []
     if lines:
         yield "".join(lines), position
-
-
-def _parquet_documents(path: Path, field: str) -> Iterator[Document]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with pq.ParquetFile(path) as file:
-            size, total = path.stat().st_size, file.metadata.num_rows
-            columns = [field] if field in file.schema_arrow.names else None
-            rows = (row for batch in file.iter_batches(256, columns=columns) for row in batch.to_pylist())
-            for number, row in enumerate(rows, start=1):
-                yield _text_of(row, field, f"{path}, row {number},"), size * number // total
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{path} is not a whole Parquet file: {first_line(error)}. Copy it again.") from error
 
 
 def sample_text(

@@ -7,8 +7,10 @@ import numpy as np
 
 from analysis.atomic import replacing
 from dsprobe.corpus.store import TokenStore
+from dsprobe.records import read_intact_record, require_sealed, seal, write_record
 
 SPECIAL_TOKENS_IN_A_PAIR = 3
+_RECORD = "spans.json"
 _COUNTING_BLOCK = 1 << 22
 
 
@@ -26,8 +28,19 @@ def ensure_spans(store: TokenStore, length: int, held_out: float, vocabulary_siz
     folder = store.folder / f"spans-{length}-{held_out}"
     if not folder.is_dir():
         _write_spans(folder, store, length, held_out, vocabulary_size)
+    _require_whole(folder, thorough=False)
     names = ("training", "held_out", "training_token_counts")
     return Spans(*(np.load(folder / f"{name}.npy", mmap_mode="r") for name in names))
+
+
+def require_whole_spans(store: TokenStore) -> None:
+    for folder in store.folder.glob("spans-*"):
+        _require_whole(folder, thorough=True)
+
+
+def _require_whole(folder: Path, thorough: bool) -> None:
+    fix = f"Delete {folder}, and it will be made again."
+    require_sealed(folder, read_intact_record(folder / _RECORD)["files"], fix, thorough)
 
 
 def _write_spans(folder: Path, store: TokenStore, length: int, held_out: float, vocabulary_size: int) -> None:
@@ -39,6 +52,7 @@ def _write_spans(folder: Path, store: TokenStore, length: int, held_out: float, 
         np.save(draft / "training.npy", _cut(store, pairable[~is_held_out], room))
         np.save(draft / "held_out.npy", _cut(store, pairable[is_held_out], room))
         np.save(draft / "training_token_counts.npy", _count(store, pairable[~is_held_out], vocabulary_size))
+        write_record(draft / _RECORD, {"files": seal(draft)})
 
 
 def _choose_held_out(hashes: np.ndarray, share: float) -> np.ndarray:

@@ -9,9 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from analysis.schema import read_record
 from dsprobe.corpus.encode import EncodedChunk
-from dsprobe.errors import UserError
+from dsprobe.records import read_intact_record, require_sealed
 
 RECORD = "store.json"
 TOKENIZER = "tokenizer"
@@ -30,18 +29,15 @@ class TokenStore:
     document_hashes: np.ndarray
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
-        record = read_record(folder / RECORD)
+    def open(cls, folder: Path, thorough: bool = False) -> Self:
+        record = read_intact_record(folder / RECORD)
+        require_sealed(folder, record["files"], f"Delete {folder} and prepare the run again.", thorough)
         arrays = {name: _map(folder / f"{name}.bin", **layout) for name, layout in record["arrays"].items()}
         return cls(folder, record, **arrays)
 
 
 def _map(path: Path, dtype: str, length: int) -> np.ndarray:
-    if not path.is_file() or path.stat().st_size != length * np.dtype(dtype).itemsize:
-        raise UserError(
-            f"{path} is missing or cut short. Delete {path.parent} and run `dsprobe prepare` again."
-        )
-    return np.asarray(np.memmap(path, dtype, mode="r"))
+    return np.asarray(np.memmap(path, dtype, mode="r", shape=length))
 
 
 def write_arrays(folder: Path, chunks: Iterable[EncodedChunk], vocabulary_size: int) -> dict[str, Any]:

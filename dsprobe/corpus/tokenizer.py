@@ -3,24 +3,24 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, BertTokenizer, PreTrainedTokenizerBase
 
-from dsprobe.downloads import require_hub_model
-from dsprobe.errors import UserError, first_line
+from dsprobe.errors import UserError
+from dsprobe.hub import open_pretrained
 
 _MOST_WORDS = 30_000
+_TOKENIZER_FIX = "Name a hub model or a folder with a tokenizer.json, as --set model.tokenizer=FOLDER."
 
 
 @dataclass(frozen=True)
 class Vocabulary:
     """What batches need to know of a tokenizer."""
 
-    cls: int
+    cls: int  # A causal model's tokenizer lacks these three, and its rows do without them.
     sep: int
     mask: int
     pad: int
@@ -32,40 +32,30 @@ class Vocabulary:
             tokenizer.cls_token_id,
             tokenizer.sep_token_id,
             tokenizer.mask_token_id,
-            tokenizer.pad_token_id,
+            tokenizer.pad_token_id or 0,
             np.isin(np.arange(len(tokenizer)), tokenizer.all_special_ids),
         )
 
 
+def open_tokenizer(name: str, fix: str = _TOKENIZER_FIX) -> PreTrainedTokenizerBase:
+    def load(place: str, **options: Any) -> PreTrainedTokenizerBase:
+        tokenizer = AutoTokenizer.from_pretrained(place, **options)
+        # Given a config.json and no vocabulary, transformers builds a tokenizer of special tokens alone.
+        if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise UserError(f"The tokenizer {name} has no vocabulary that dsprobe can use. {fix}")
+        return tokenizer
+
+    return open_pretrained(load, name, "tokenizer", fix)
+
+
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
-    """From a folder or the hub's cache if it is there, so that only the first use needs a network."""
-    path = Path(name).expanduser()
-    try:
-        tokenizer = _open(str(path), local_files_only=True)
-    except UserError:
-        if path.exists():
-            raise
-        require_hub_model(name)
-        tokenizer = _open(name, local_files_only=False)
+    """One that a masked model can use."""
+    tokenizer = open_tokenizer(name)
     for role in ("cls", "sep", "mask", "pad"):
         if getattr(tokenizer, f"{role}_token_id") is None:
             raise UserError(
                 f"The tokenizer {name} has no {role} token. Set model.tokenizer to one like BERT's."
             )
-    return tokenizer
-
-
-def _open(name: str, local_files_only: bool) -> PreTrainedTokenizerBase:
-    fix = "Set model.tokenizer to a hub model, or to a folder with a tokenizer.json."
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(
-            name, local_files_only=local_files_only, trust_remote_code=False
-        )
-    except (OSError, ValueError) as error:
-        raise UserError(f"The tokenizer {name} cannot be opened: {first_line(error)}. {fix}") from error
-    # Given a config.json and no vocabulary, transformers builds a tokenizer of special tokens alone.
-    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise UserError(f"The tokenizer {name} has no vocabulary that dsprobe can use. {fix}")
     return tokenizer
 
 

@@ -8,9 +8,9 @@ from transformers import PretrainedConfig, PreTrainedTokenizerBase
 
 from analysis.atomic import replacing
 from analysis.schema import CHECKPOINT_RECORD
-from dsprobe.engine.state import MOMENTS, TrainingState
+from dsprobe.engine.training_state import MOMENTS, TrainingState
 from dsprobe.errors import UserError
-from dsprobe.files import file_sha256, write_record
+from dsprobe.records import file_sha256, write_record
 from dsprobe.runs import verify_checkpoint
 
 _WEIGHTS = "model.safetensors"

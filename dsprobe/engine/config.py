@@ -101,6 +101,8 @@ def read_config(path: Path) -> Config:
         raise UserError(
             f"{path}, line {error.lineno}, is not valid JSON: {error.msg}. Mend it there."
         ) from None
+    except (RecursionError, ValueError):
+        config = None
     if not isinstance(config, dict):
         raise UserError(f"{path} is not a JSON object. Start from a copy of ds_configs/base.json.")
     written = _written(config)

@@ -11,7 +11,7 @@ import torch
 from dsprobe.console import say
 from dsprobe.engine.config import Config, with_torch_adam
 from dsprobe.errors import UserError, first_line
-from dsprobe.machine import uses_gpu
+from dsprobe.machine import device_name, uses_gpu
 
 
 def fit_to_machine(resolved: Config, fallback: bool) -> Config:
@@ -34,7 +34,7 @@ def fit_to_machine(resolved: Config, fallback: bool) -> Config:
 
 def describe(config: Config) -> dict[str, str]:
     return {
-        "device": torch.cuda.get_device_name() if uses_gpu() else "CPU",
+        "device": device_name(),
         "precision": next((name for name in ("fp16", "bf16") if config[name]["enabled"]), "fp32"),
         "optimizer": "torch's fused Adam" if config["optimizer"]["params"]["torch_adam"] else "FusedAdam",
     }

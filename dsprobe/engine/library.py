@@ -3,6 +3,7 @@
 import logging
 import os
 
+from dsprobe.console import is_verbose
 from dsprobe.machine import uses_gpu
 
 if not uses_gpu():
@@ -12,6 +13,6 @@ import deepspeed
 
 # Otherwise the first CPU run compiles this op for minutes, and every rank leaves a file in /dev/shm.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-deepspeed.utils.logger.setLevel(logging.ERROR)
+deepspeed.utils.logger.setLevel(logging.INFO if is_verbose() else logging.ERROR)
 
 __all__ = ["deepspeed"]

@@ -1,22 +1,34 @@
 """Process groups that leave nothing behind, so that one stage of a study cannot inherit another's."""
 
+import json
 import os
+import re
 import socket
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from dsprobe.machine import usable_cores, uses_gpu
+from dsprobe.errors import UserError
+from dsprobe.machine import device, share_of_cores, uses_gpu
 
-# Rank 0 may tokenize all of Wikipedia, or another rank probe for days, while the rest wait.
-_PATIENCE = timedelta(days=20)
+# Rank 0 may tokenize all of Wikipedia, or another rank probe for days, so ranks wait while it shows life.
+SILENCE_SECONDS = 120
+
+_LOST_RANK = (
+    "Another rank has died or cannot be reached. What was saved is whole. "
+    "See that rank's output for the cause, and run the same command again."
+)
+_LOST_CONNECTION = re.compile(
+    "Connection (closed|reset)|Broken pipe|Timed out waiting|NCCL.*(remote|timeout)"
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,7 @@ class Ranks:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
         if "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(usable_cores() // int(os.environ.get("LOCAL_SIZE", 1)), 1))
+            torch.set_num_threads(share_of_cores())
         store, rank, count = next(dist.rendezvous("env://"))
         return cls(rank, count, store)
 
@@ -51,17 +63,60 @@ class Ranks:
             if self.store:
                 if self.is_first:
                     self.store.set("outcome", outcome)
-                self.store.wait(["outcome"], _PATIENCE)
+                self._await("outcome", rank=0)
                 outcome = self.store.get("outcome").decode()
                 self.first_awaits_all("informed")
         if outcome == "failed":
             sys.exit(0)  # A failing exit would have the launcher kill rank 0, perhaps before it has said why.
 
+    def from_first(self, name: str, compute: Callable[[], Any]) -> Any:
+        """What rank 0 computes, as JSON gives it back. A name serves once."""
+        if not self.store:
+            return compute()
+        if self.is_first:
+            self.store.set(name, json.dumps(compute()))
+        self._await(name, rank=0)
+        return json.loads(self.store.get(name))
+
     def first_awaits_all(self, milestone: str) -> None:
         if self.store:
             self.store.set(f"{milestone}/{self.rank}", "")
-            if self.is_first:
-                self.store.wait([f"{milestone}/{rank}" for rank in range(self.count)], _PATIENCE)
+            for rank in range(self.count if self.is_first else 0):
+                self._await(f"{milestone}/{rank}", rank)
+
+    @contextmanager
+    def keeping_in_touch(self) -> Iterator[None]:
+        """Show life to the other ranks, and turn the loss of one into a message."""
+        finished = threading.Event()
+
+        def show_life(store: dist.Store) -> None:
+            with suppress(dist.DistError):
+                while not finished.wait(1):
+                    store.add(f"pulse/{self.rank}", 1)
+
+        pulse = threading.Thread(target=show_life, args=(self.store,))
+        if self.store:
+            pulse.start()
+        try:
+            yield
+        except RuntimeError as error:
+            if self.store and (isinstance(error, dist.DistError) or _LOST_CONNECTION.search(str(error))):
+                raise UserError(_LOST_RANK) from error
+            raise
+        finally:
+            finished.set()
+            if self.store:
+                pulse.join()
+
+    def _await(self, key: str, rank: int) -> None:
+        assert self.store
+        pulse, heard_at = None, time.monotonic()
+        while not self.store.check([key]):
+            if pulse != (pulse := self.store.add(f"pulse/{rank}", 0)):
+                heard_at = time.monotonic()
+            elif time.monotonic() - heard_at > SILENCE_SECONDS:
+                raise UserError(_LOST_RANK)
+            time.sleep(0.05)
 
     def process_group(self) -> AbstractContextManager[None]:
         return _process_group(self, dist.PrefixStore("group", self.store)) if self.store else lone_rank()
@@ -71,6 +126,14 @@ class Ranks:
         if self.count > 1:
             dist.all_reduce(values)
         return values
+
+    def highest(self, *values: int) -> list[int]:
+        """A collective, inside `process_group`."""
+        if self.count == 1:
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.int64, device=device())
+        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return tensor.tolist()
 
 
 @contextmanager

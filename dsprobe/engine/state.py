@@ -1,33 +1,13 @@
 """An engine's whole state: by parameter name for checkpoints, and in place for rolling back."""
 
-from dataclasses import dataclass
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dsprobe.engine.library import deepspeed
+from dsprobe.engine.training_state import MOMENTS, TrainingState
 from dsprobe.engine.update import Engine
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
 _LOSS_SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
-
-
-@dataclass(frozen=True)
-class TrainingState:
-    """fp32 tensors by parameter name, the same whatever the precision and the number of ranks."""
-
-    weights: dict[str, Tensor]
-    moments: dict[str, dict[str, Tensor]]  # by moment, then by name
-    step: int  # batches seen
-    adam_step: int  # updates applied, which is fewer after an overflow
-    loss_scaler: dict[str, float]
-
-
-def initial_state(model: nn.Module) -> TrainingState:
-    """Take this before the engine starts, which in fp16 would round the weights."""
-    weights = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
-    zeros = {name: torch.zeros_like(weight) for name, weight in weights.items()}
-    return TrainingState(weights, dict.fromkeys(MOMENTS, zeros), step=0, adam_step=0, loss_scaler={})
 
 
 def read_state(engine: Engine) -> TrainingState:
@@ -64,7 +44,7 @@ def load_state(engine: Engine, state: TrainingState) -> None:
         deepspeed.utils.safe_set_full_fp32_param(parameter, state.weights[name])
         for moment in MOMENTS:
             deepspeed.utils.safe_set_full_optimizer_state(parameter, state.moments[moment][name], moment)
-    zero.update_lp_params()  # Even in fp32 the working weights are a separate copy.
+    zero.update_lp_params()  # The working weights may be a separate copy, even in fp32.
 
     if zero.loss_scaler.dynamic:
         for name in _LOSS_SCALER_FIELDS:

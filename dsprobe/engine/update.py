@@ -1,7 +1,7 @@
 """The DeepSpeed engine, and the one update that pre-training and interventions share."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dsprobe.engine.config import Config
 from dsprobe.engine.library import deepspeed
+from dsprobe.engine.parameters import decay_groups
 from dsprobe.errors import UserError
 
 # Computes one micro-batch's part of the whole batch's loss.
@@ -64,26 +65,33 @@ class Engine:
 
 
 @contextmanager
-def start_engine(model: nn.Module, config: Config) -> Iterator[Engine]:
+def start_engine(
+    model: nn.Module, config: Config, decays: Mapping[str, float] | None = None
+) -> Iterator[Engine]:
     """Needs a process group. The engine takes over the model's parameters, in the config's precision."""
     accelerator = deepspeed.accelerator.get_accelerator()
     if config["fp16"]["enabled"] and accelerator.device_name() == "cpu":
         accelerator.is_fp16_supported = lambda: True  # Slow, but the recipe has forbidden the fallback.
-    # Biases and layer norms, the only vectors in the model, take no weight decay.
-    groups = [
-        {"params": [parameter for parameter in model.parameters() if parameter.ndim > 1]},
-        {
-            "params": [parameter for parameter in model.parameters() if parameter.ndim == 1],
-            "weight_decay": 0.0,
-        },
-    ]
     engine, *_ = deepspeed.initialize(
-        model=_Wrapper(model), model_parameters=groups, config=copy.deepcopy(config)
+        model=_Wrapper(model), model_parameters=decay_groups(model, decays), config=copy.deepcopy(config)
     )
+    if engine.world_size == 1:
+        _skip_needless_copies(engine.optimizer)
     try:
         yield Engine(model, engine)
     finally:
         engine.destroy()
+
+
+def _skip_needless_copies(zero: Any) -> None:
+    """A lone rank averages its gradient with nobody's, and in fp32 keeps the same weights twice."""
+    if not (zero.partition_gradients or zero.overlap_comm):
+        zero.average_tensor = zero.buffered_reduce_fallback = lambda *_, **__: None
+    for group, master in enumerate(zero.single_partition_of_fp32_groups):
+        working = zero.bit16_groups_flat[group]
+        if (working.dtype, working.shape) == (master.dtype, master.shape):
+            working.data = zero.parallel_partitioned_bit16_groups[group][0].data = master.data
+            zero._update_model_bit16_weights(group)
 
 
 def gradient(model: nn.Module, shares: Iterable[LossShare]) -> list[Tensor]:

@@ -1,74 +1,97 @@
-"""Drawing each fact's controls."""
+"""Drawing each fact's controls. Draws are keyed by the fact, so the other facts do not shift them."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import astuple
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
 
-from dsprobe.facts import wordnet
-from dsprobe.facts.items import IS_A, Fact, FactSet, Item
+import numpy as np
+
+from dsprobe.errors import UserError
+from dsprobe.facts.checks import malformed
+from dsprobe.facts.cloze import Reader
+from dsprobe.facts.items import IS_A, FactSet, Item
+from dsprobe.facts.knowledge import Knowledge
 from dsprobe.seeds import generator
 
-# Can the candidate stand in for the object after this subject and relation?
-Fits = Callable[[str, str, str, str], bool]
+T = TypeVar("T", str, tuple[str, str])
+# Can the candidate stand in for the object? Takes subject, wording, object and candidate.
+_Fits = Callable[[str, str, str, str], bool]
 
 
-class Knowledge:
-    """A source's true triples, together with WordNet's if its siblings come from there."""
-
-    def __init__(self, source: FactSet) -> None:
-        self._use_wordnet = source.siblings_from_wordnet
-        self._objects: dict[tuple[str, str], set[str]] = defaultdict(set)
-        self._children: dict[str, set[str]] = defaultdict(set)
-        for subject, relation, ending in source.true_triples:
-            self._objects[subject, relation].add(ending)
-            if relation == IS_A:
-                self._children[ending].add(subject)
-        if self._use_wordnet:
-            wordnet.load()
-        self.siblings = cache(self._siblings)
-        self.objects_of = cache(self._objects_of)
-        self.true_of = cache(self._true_of)
-
-    def _siblings(self, member: str, category: str) -> set[tuple[str, str]]:
-        if self._use_wordnet:
-            return wordnet.siblings(member, category)
-        return {(child, "") for parent in self._objects[category, IS_A] for child in self._children[parent]}
-
-    def _objects_of(self, sibling: str, synset: str, relation: str) -> set[str]:
-        listed = self._objects[sibling, relation]
-        if not synset:
-            return listed
-        # A triple is about a word, not a sense: the sweater who is a worker has no collar.
-        if not wordnet.is_first_sense(sibling, synset):
-            listed = listed & wordnet.true_of_sense(synset, relation)
-        return listed | wordnet.own_objects(synset, relation)
-
-    def _true_of(self, member: str, category: str, relation: str) -> set[str]:
-        """What holds of the member or its class. Errs towards true, which costs a control at worst."""
-        subjects = {member, category} | self._objects[member, IS_A] | self._objects[category, IS_A]
-        endings: set[str] = set()
-        if self._use_wordnet:
-            subjects |= wordnet.classes_above(member, category)
-            endings = wordnet.true_of(member, relation) | wordnet.true_of(category, relation)
-        endings.update(*(self._objects[subject, relation] for subject in subjects))
-        # Who desires "eat well" desires "eat", and a "woody plant" is a "plant".
-        return endings | {word for ending in endings for word in ending.split()}
-
-
-def draw_controls(fact: Fact, knowledge: Knowledge, fits: Fits, seed: int) -> Item | None:
-    """Draw a sibling and one of its objects, neither known to be true of the member or its class."""
-    own_words = {fact.member, fact.category, fact.object}
-    bad_siblings = own_words | knowledge.true_of(fact.member, fact.category, IS_A)
-    bad_controls = own_words | knowledge.true_of(fact.member, fact.category, fact.relation)
-    # Keyed by the fact, so that its controls do not depend on which other facts were kept.
-    random = generator("controls", seed, *astuple(fact))
-    siblings = sorted(knowledge.siblings(fact.member, fact.category))
-    for sibling, synset in (siblings[index] for index in random.permutation(len(siblings))):
-        controls = sorted(knowledge.objects_of(sibling, synset, fact.relation) - bad_controls - {sibling})
-        if not controls or sibling in bad_siblings or not fits(fact.member, IS_A, fact.category, sibling):
-            continue
-        for control in (controls[index] for index in random.permutation(len(controls))):
-            if fits(fact.category, fact.relation, fact.object, control):
-                return Item(fact.member, fact.category, fact.relation, fact.object, sibling, control, synset)
+def draw_controls(item: Item, knowledge: Knowledge, reader: Reader, seed: int) -> Item | None:
+    """A sibling and one of its objects, neither known to be true. What the item already has is kept."""
+    random = generator("controls", seed, *item.fact)
+    siblings = knowledge.siblings(item.member, item.category)
+    if item.sibling:
+        siblings = {each for each in siblings if each[0] == item.sibling}
+    for sibling, synset in _shuffled(siblings, random):
+        objects = {item.control} if item.control else knowledge.objects_of(sibling, synset, item.relation)
+        controls = [word for word in objects - {sibling} if not knowledge.holds(item, item.relation, word)]
+        if controls and (item.sibling or _can_be_sibling(item, sibling, knowledge, reader.can_replace)):
+            for control in _shuffled(controls, random):
+                if item.control or reader.can_replace(item.category, item.wording, item.object, control):
+                    return replace(item, sibling=sibling, control=control, synset=synset)
     return None
+
+
+class TableControls:
+    """Fills the gaps in a user's table: from its other classes, and failing that from WordNet."""
+
+    def __init__(
+        self, table: FactSet, knowledge: Knowledge, reader: Reader, one_piece: bool, seed: int
+    ) -> None:
+        self._table, self._knowledge, self._reader, self._seed = table, knowledge, reader, seed
+        self._fits = [reader.can_replace] if one_piece else [reader.can_replace, reader.can_follow]
+        sound = [item for item in table.facts if not malformed(item)]
+        self._classes = {item.category for item in sound}
+        self._claims: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        for item in sound:
+            self._claims[item.relation.casefold()].add((item.category, item.object))
+
+    def fill(self, item: Item) -> Item | None:
+        for fits in self._fits:
+            filled = self._from_table(item, fits)
+            if filled.sibling and filled.control:
+                return filled
+        with_control = replace(item, control=filled.control)
+        return draw_controls(with_control, self._with_wordnet, self._reader, self._seed)
+
+    def _from_table(self, item: Item, fits: _Fits) -> Item:
+        def is_sibling(word: str) -> bool:
+            return (
+                word == item.sibling if item.sibling else _can_be_sibling(item, word, self._knowledge, fits)
+            )
+
+        def is_control(word: str) -> bool:
+            if item.control:
+                return word == item.control
+            is_false = not self._knowledge.holds(item, item.relation, word)
+            return is_false and fits(item.category, item.wording, item.object, word)
+
+        random = generator("table controls", self._seed, *item.fact)
+        claims = list(_shuffled(self._claims[item.relation.casefold()], random))
+        for sibling, control in claims:
+            if is_sibling(sibling) and is_control(control):
+                return replace(item, sibling=sibling, control=control)
+        # No class of the table gives both, so each is looked for alone.
+        sibling = item.sibling or next(filter(is_sibling, _shuffled(self._classes, random)), "")
+        control = item.control or next((word for _, word in claims if is_control(word)), "")
+        return replace(item, sibling=sibling, control=control)
+
+    @cached_property
+    def _with_wordnet(self) -> Knowledge:
+        try:
+            return Knowledge(self._table.true_triples, use_wordnet=True)
+        except UserError as error:
+            raise UserError(f"{error} Or give every row its sibling and control.") from error
+
+
+def _can_be_sibling(item: Item, word: str, knowledge: Knowledge, fits: _Fits) -> bool:
+    return not knowledge.holds(item, IS_A, word) and fits(item.member, IS_A, item.category, word)
+
+
+def _shuffled(choices: Iterable[T], random: np.random.Generator) -> Iterator[T]:
+    ordered = sorted(choices)
+    return (ordered[index] for index in random.permutation(len(ordered)))

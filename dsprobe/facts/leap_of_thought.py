@@ -1,16 +1,35 @@
 """Leap-of-Thought (Talmor et al. 2020), read as the paper reads it."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from dsprobe.downloads import cached_gzip
 from dsprobe.errors import UserError
-from dsprobe.facts.items import HAS_A, IS_A, OPPOSITE_OF, PART_OF, Fact, FactSet, Tally, Triple
-from dsprobe.files import read_json_lines
+from dsprobe.facts.items import HAS_A, IS_A, OPPOSITE_OF, PART_OF, FactSet, Item, Tally, Triple
+from dsprobe.files import read_json_lines, read_lines
 
-URL = "https://aigame.s3-us-west-2.amazonaws.com/data/hypernyms/hypernyms_training_mix_short_train.jsonl.gz"
-UNZIPPED_SHA256 = "0714902ade45ac66d4c10a79c4f080c5975c71a24edda8a64f31219b2491c2b6"
+URL = "https://aigame.s3-us-west-2.amazonaws.com/data/hypernyms"
+# Each part's file, and the hash of its unzipped bytes.
+FILES = {
+    "train": (
+        "hypernyms_training_mix_short_train.jsonl.gz",
+        "0714902ade45ac66d4c10a79c4f080c5975c71a24edda8a64f31219b2491c2b6",
+    ),
+    "explicit": (
+        "hypernyms_explicit_only_short_neg_hypernym_rule_dev.jsonl.gz",
+        "029a5b052ace84ee50d4d2c673b957512bd05c93f72aa8c51b20c1ba1ae5dd48",
+    ),
+    "implicit": (
+        "hypernyms_implicit_only_short_neg_hypernym_rule_dev.jsonl.gz",
+        "9d4947b8ae7fd0f7abd78420d8d7072ef16ff0fa4f2c1e2838df0bf44ddddb6a",
+    ),
+    "statement-only": (
+        "hypernyms_statement_only_short_neg_hypernym_rule_dev.jsonl.gz",
+        "f021874e296ecfd233397f9b0029c8d0daff54065959c2f197f65ba45a73eb25",
+    ),
+}
 
 _RELATIONS = {
     "hypernym": IS_A,
@@ -27,8 +46,16 @@ _ROLES = ("statement", "property", "implicit_rule")  # sub-statement, super-stat
 _Row = dict[str, Triple | None]
 
 
-def download() -> Path:
-    return cached_gzip(URL, UNZIPPED_SHA256, "Fetch the file some other way and give its path with --facts.")
+def download(part: str = "train", fix: str = "give its path with --facts.") -> Path:
+    name, unzipped_sha256 = FILES[part]
+    return cached_gzip(f"{URL}/{name}", unzipped_sha256, f"Fetch the file some other way and {fix}")
+
+
+def recognises(path: Path) -> bool:
+    """By its first record, since a user's own table may be JSON Lines too."""
+    with closing(read_lines(path)) as lines:
+        first = next((line for _, line, _ in lines if line.strip()), "")
+    return first.lstrip().startswith("{") and '"metadata"' in first and '"member"' not in first.lower()
 
 
 def read(path: Path, tally: Tally) -> FactSet:
@@ -47,15 +74,15 @@ def read(path: Path, tally: Tally) -> FactSet:
     tally.note("rows", rows)
     rows = tally.keep("with all three triples", rows, lambda row: len(row) == len(_ROLES))
     facts = tally.note("true", [fact for fact in map(_inference, rows) if fact])
-    return FactSet(facts, frozenset(filter(None, true_triples)), siblings_from_wordnet=True)
+    return FactSet(facts, frozenset(filter(None, true_triples)), "leap-of-thought")
 
 
-def _inference(row: _Row) -> Fact | None:
+def _inference(row: _Row) -> Item | None:
     """The row's fact, if its triples are true and the sub-statement follows from the other two."""
     sub, super_, class_relation = (row[role] for role in _ROLES)
     if not (sub and super_) or sub[1:] != super_[1:] or class_relation != (sub[0], IS_A, super_[0]):
         return None
-    return Fact(sub[0], *super_)
+    return Item(sub[0], *super_)
 
 
 def _distractors(metadata: dict[str, Any]) -> Iterator[Triple | None]:

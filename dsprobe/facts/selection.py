@@ -2,18 +2,19 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from transformers import PreTrainedTokenizerBase
-
+from analysis.schema import FEWEST_CLASSES
 from dsprobe.errors import UserError
-from dsprobe.facts import leap_of_thought, world
-from dsprobe.facts.cloze import mask_object
-from dsprobe.facts.controls import Knowledge, draw_controls
-from dsprobe.facts.items import IS_A, OPPOSITE_OF, Fact, FactSet, Item, Tally
-from dsprobe.facts.wording import opening_for
-from dsprobe.recipe import GENERATED_WORLD, LEAP_OF_THOUGHT, FactSettings
+from dsprobe.facts import checks, leap_of_thought, own_table, wordnet
+from dsprobe.facts.cloze import Reader
+from dsprobe.facts.controls import TableControls, draw_controls
+from dsprobe.facts.items import IS_A, FactSet, Item, Tally
+from dsprobe.facts.knowledge import Knowledge
+from dsprobe.facts.transfer import with_outsiders
+from dsprobe.facts.worlds import find_world
+from dsprobe.files import kind_of
+from dsprobe.recipe import LEAP_OF_THOUGHT, FactSettings
 from dsprobe.seeds import generator
 
 
@@ -23,68 +24,98 @@ class Selection:
     tally: Tally
 
 
-def select_items(settings: FactSettings, tokenizer: PreTrainedTokenizerBase) -> Selection:
+def select_items(settings: FactSettings, reader: Reader, for_transfer: bool = False) -> Selection:
     tally = Tally()
     source = _read(settings.source, tally)
+    is_own = source.origin == "table"
+    reading = checks.ReadingChecks(reader, not is_own if settings.one_piece is None else settings.one_piece)
+    usable = "one-piece" if reading.one_piece else "known"
 
-    @cache
-    def fits(subject: str, relation: str, ending: str, candidate: str) -> bool:
-        opening = opening_for(subject, relation, ending, settings.rules)
-        same_article = opening == opening_for(subject, relation, candidate, settings.rules)
-        return same_article and mask_object(tokenizer, opening, candidate) is not None
-
-    def is_known(fact: Fact) -> bool:
-        pieces = tokenizer.encode(f"{fact.member} {fact.relation}", split_special_tokens=True)
-        return tokenizer.unk_token_id not in pieces
-
-    facts = source.facts
-    facts = tally.keep(
-        "with a one-piece object", facts, lambda f: fits(f.category, f.relation, f.object, f.object)
-    )
-    facts = tally.keep(
-        "with a one-piece class", facts, lambda f: fits(f.member, IS_A, f.category, f.category)
-    )
-    facts = tally.keep("with no unknown word", facts, is_known)
-    facts = tally.note("distinct", sorted(set(facts)))
+    items = tally.sift("well formed", source.facts, checks.malformed) if is_own else source.facts
+    items = tally.sift(f"with a {usable} object", items, reading.object)
+    items = tally.sift(f"with a {usable} class", items, reading.category)
+    items = tally.sift("with no unknown word", items, reading.unknown_word)
+    items = sorted(tally.sift("distinct", items, checks.Duplicates()))
     if settings.rules == "strict":
-        facts = tally.keep("neither is-a nor antonym", facts, lambda f: f.relation not in (IS_A, OPPOSITE_OF))
-    _require_some(len(facts), settings, tally)
+        items = tally.sift("neither is-a nor antonym", items, checks.not_inherited)
+    _require_some(items, settings, tally)
 
-    knowledge = Knowledge(source)
-    drawn = (draw_controls(fact, knowledge, fits, settings.seed) for fact in facts)
-    items = tally.note("with controls", [item for item in drawn if item])
-    _require_some(len(items), settings, tally)
+    knowledge = Knowledge(source.true_triples, use_wordnet=source.origin == "leap-of-thought")
+    if is_own:
+        items = _complete_table(items, source, knowledge, reading, settings.seed, tally)
+    else:
+        drawn = (draw_controls(item, knowledge, reader, settings.seed) for item in items)
+        items = tally.note("with controls", [item for item in drawn if item])
+    _require_some(items, settings, tally)
 
     items = [items[index] for index in generator("sample", settings.seed).permutation(len(items))]
     if settings.rules == "strict":
-        items = tally.note("within the caps on a class and an object", _cap(items, settings))
-    return Selection(tally.note("sampled", sorted(items[: settings.sample])), tally)
+        items = _cap(items, settings, tally)
+    items = tally.note("sampled", sorted(items[: settings.sample]))
+    if (classes := len({item.category for item in items})) < FEWEST_CLASSES:
+        tally.remarks.append(f"Too few classes for an interval: it takes {FEWEST_CLASSES}, not {classes}.")
+    if for_transfer:
+        items = with_outsiders(items, knowledge, reader, settings)
+        tally.keep("of them with an outsider and a novel object for transfer", items, lambda i: bool(i.novel))
+    return Selection(items, tally)
 
 
 def _read(source: str, tally: Tally) -> FactSet:
-    if source == GENERATED_WORLD:
-        generated = world.facts()
-        tally.note("facts", generated.facts)
-        return generated
+    if world := find_world(source):
+        tally.note("facts", world.facts.facts)
+        return world.facts
     path = leap_of_thought.download() if source == LEAP_OF_THOUGHT else Path(source).expanduser()
-    return leap_of_thought.read(path, tally)
+    is_leap_of_thought = kind_of(path) in (".jsonl", ".json") and leap_of_thought.recognises(path)
+    return leap_of_thought.read(path, tally) if is_leap_of_thought else own_table.read(path, tally)
 
 
-def _cap(items: list[Item], settings: FactSettings) -> list[Item]:
-    """A spread trial holds one item of a class or object, so a large one would leave trials nearly empty."""
-    kept = []
-    classes, objects = Counter[str](), Counter[str]()
+def _complete_table(
+    items: list[Item],
+    table: FactSet,
+    knowledge: Knowledge,
+    reading: checks.ReadingChecks,
+    seed: int,
+    tally: Tally,
+) -> list[Item]:
+    items = tally.sift("with no faulty control", items, lambda item: reading.given_controls(item, knowledge))
+    controls = TableControls(table, knowledge, reading.reader, reading.one_piece, seed)
+    filled = {item: controls.fill(item) for item in items}
+    cause = "neither the table nor WordNet has a sibling and a control for it; give them"
+    kept = tally.sift("with controls", items, lambda item: None if filled[item] else cause)
+    items = [filled[item] or item for item in kept]
+
+    # Only a remark, or the items would depend on whether WordNet happens to be installed.
+    lexicon = Knowledge((), use_wordnet=True) if wordnet.is_installed() else None
     for item in items:
-        if classes[item.category] < settings.per_class and objects[item.object] < settings.per_object:
-            kept.append(item)
-            classes[item.category] += 1
-            objects[item.object] += 1
-    return kept
+        if remark := reading.several_pieces(item):
+            tally.remark(item, remark)
+        for name, word, relation in [
+            ("control", item.control, item.relation),
+            ("sibling", item.sibling, IS_A),
+        ]:
+            if lexicon and lexicon.holds(item, relation, word):
+                tally.remark(item, f'WordNet has its {name} "{word}" as true of the subject. Check it.')
+    return items
 
 
-def _require_some(count: int, settings: FactSettings, tally: Tally) -> None:
-    if not count:
+def _cap(items: list[Item], settings: FactSettings, tally: Tally) -> list[Item]:
+    """A spread trial holds one item of a class or object, so a large one would leave trials nearly empty."""
+    classes, objects = Counter[str](), Counter[str]()
+
+    def over_the_cap(item: Item) -> str | None:
+        if classes[item.category] == settings.per_class or objects[item.object] == settings.per_object:
+            return "its class or object already has facts.per_class or facts.per_object items"
+        classes[item.category] += 1
+        objects[item.object] += 1
+        return None
+
+    return tally.sift("within the caps on a class and an object", items, over_the_cap)
+
+
+def _require_some(items: list[Item], settings: FactSettings, tally: Tally) -> None:
+    if not items:
+        first = f" {tally.remarks[0]}" if tally.remarks else ""
         raise UserError(
-            f"There are no usable facts in {settings.source} ({tally}). "
-            "Give other facts with --facts, or use a tokenizer that has their objects as whole words."
+            f"There are no usable facts in {settings.source} ({tally}).{first} "
+            "Give other facts with --facts, or use a tokenizer that knows their words."
         )

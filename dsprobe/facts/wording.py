@@ -1,5 +1,6 @@
 """Items as sentences."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -8,49 +9,82 @@ from analysis.schema import MASK
 from dsprobe.facts.items import IS_A, Item
 from dsprobe.recipe import Rules
 
+SUBJECT, OBJECT = "{subject}", "{object}"
+
+_SLOT = re.compile(r"(\{subject\}|\{object\})")
+_LAST_ARTICLE = re.compile(r"(?<!\S)(an?) $", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
-class Statement:
-    """A sentence up to its object, and two objects that could end it."""
+class Frame:
+    """A sentence with a gap for its object."""
 
-    opening: str
-    correct: str
-    control: str
+    before: str
+    after: str
+
+    def filled(self, ending: str) -> str:
+        return self.before + ending + self.after
 
     @property
     def prompt(self) -> str:
-        return sentence(self.opening, MASK)
+        return self.filled(MASK)
 
 
-def sentence(opening: str, ending: str) -> str:
+@dataclass(frozen=True)
+class Statement:
+    frame: Frame
+    objects: dict[str, str]  # by target: the correct one, and its control if it has one
+
+
+def frame_for(subject: str, wording: str, ending: str, rules: Rules) -> Frame:
+    """`wording` is a relation in plain words, or a template.
+
+    Leap-of-Thought never writes "an", so under the paper's rules no article is made to agree.
+    """
     # Without its full stop, a model predicts the full stop in place of the object.
-    return f"{opening} {ending}."
+    parts = _SLOT.split(wording) if OBJECT in wording else ["A ", SUBJECT, f" {wording} ", OBJECT, "."]
+    text, gap = "", 0
+    for words, slot in zip(parts[:-1:2], parts[1::2], strict=True):
+        word = subject if slot == SUBJECT else ending
+        text += _agreeing(words, word) if rules == "strict" else words
+        if slot == SUBJECT:
+            text += subject
+        else:
+            gap = len(text)
+    return Frame(text[:gap], text[gap:] + parts[-1])
 
 
-def opening_for(subject: str, relation: str, ending: str, rules: Rules) -> str:
-    """The words before the object. Leap-of-Thought never writes "an", so the paper's rules do not either."""
-    if rules == "paper":
-        return f"A {subject} {relation}"
-    return f"{article(subject).capitalize()} {subject} {agreeing(relation, ending)}"
-
-
-def agreeing(relation: str, ending: str) -> str:
-    return f"{relation.removesuffix(' a')} {article(ending)}" if relation.endswith(" a") else relation
+def sentence(subject: str, relation: str, ending: str) -> str:
+    return frame_for(subject, relation, ending, "strict").filled(ending)
 
 
 def statement(item: Item, kind: str, rules: Rules) -> Statement:
-    subject, relation, correct, control = {
-        "super": (item.category, item.relation, item.object, item.control),
-        "sub": (item.member, item.relation, item.object, item.control),
-        "class": (item.member, IS_A, item.category, item.sibling),
+    """`kind` is any premise or hypothesis."""
+    own, novel = {"correct": item.object, "control": item.control}, {"correct": item.novel}
+    subject, wording, objects = {
+        "super": (item.category, item.wording, own),
+        "sub": (item.member, item.wording, own),
+        "class": (item.member, IS_A, {"correct": item.category, "control": item.sibling}),
+        "sibling": (item.sibling, item.wording, own),
+        "novel": (item.category, item.wording, novel),
+        "novel_other": (item.other_category, item.wording, novel),
+        "novel_member": (item.member, item.wording, novel),
+        "novel_outsider": (item.outsider, item.wording, novel),
     }[kind]
-    return Statement(opening_for(subject, relation, correct, rules), correct, control)
+    return Statement(frame_for(subject, wording, objects["correct"], rules), objects)
+
+
+def _agreeing(words: str, following: str) -> str:
+    def agreed(found: re.Match[str]) -> str:
+        return f"{found[1][0]}{_article(following)[1:]} "
+
+    return _LAST_ARTICLE.sub(agreed, words)
 
 
 @cache
-def article(word: str) -> str:
+def _article(word: str) -> str:
     """By sound, not by letter: an hour, a unicorn."""
-    return _with_article()(word).split()[0]
+    return _with_article()(word).split()[0].lower()
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from nltk.corpus import wordnet
@@ -16,9 +17,20 @@ def load() -> None:
     fix = (
         "Run `python -m nltk.downloader wordnet` where there is a network, and point NLTK_DATA at the result."
     )
+    with_nltk_data("wordnet", _open, fix)
+
+
+def is_installed() -> bool:
+    with suppress(LookupError, OSError, ValueError):
+        _open()
+        return True
+    return False
+
+
+def _open() -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*multilingual functions")
-        with_nltk_data("wordnet", lambda: wordnet.ensure_loaded(), fix)
+        wordnet.ensure_loaded()
 
 
 def siblings(member: str, category: str) -> set[tuple[str, str]]:

@@ -2,24 +2,28 @@
 
 import itertools
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
-from transformers import PreTrainedTokenizerBase
-
-from analysis.schema import ExperimentPaths, read_record
+from analysis.schema import ExperimentPaths
 from dsprobe.console import say
+from dsprobe.corpus.batches import Batch, Corpus
 from dsprobe.errors import UserError
+from dsprobe.facts.cloze import Reader
 from dsprobe.facts.items import Item, read_items, write_items
 from dsprobe.facts.selection import select_items
-from dsprobe.files import file_sha256, write_record
 from dsprobe.intervene.plan import Trial, plan_trials
+from dsprobe.intervene.released import Released
 from dsprobe.recipe import FactSettings, Recipe, TrialSettings
 from dsprobe.recipe_files import differences
+from dsprobe.records import file_sha256, read_intact_record, write_record
 from dsprobe.runs import package_versions
 
 # Bounds the work that a stop can lose.
 _MOST_TRIALS_IN_A_PART = 40
+_MOST_REMARKS = 10
 
 
 @dataclass(frozen=True)
@@ -31,16 +35,21 @@ class Experiment:
     trials: list[Trial]
     tally: list[tuple[str, int]]
     source_sha256: str | None
+    released: Released | None = None  # what it probes, if not the run's own checkpoints
 
     @classmethod
-    def design(cls, recipe: Recipe, tokenizer: PreTrainedTokenizerBase) -> Self:
+    def design(cls, recipe: Recipe, reader: Reader) -> Self:
         if recipe.trials.premises >= recipe.trial_batch_size:
             raise UserError(
                 f"{recipe.trials.premises} premises leave no background in a batch of "
                 f"{recipe.trial_batch_size}. Lower trials.premises or raise trials.batch_size."
             )
-        selection = select_items(recipe.facts, tokenizer)
+        selection = select_items(recipe.facts, reader, recipe.trials.transfer)
         trials = plan_trials(selection.items, recipe.trials, recipe.facts.rules)
+        for remark in selection.tally.remarks[:_MOST_REMARKS]:
+            say(remark)
+        if (more := len(selection.tally.remarks) - _MOST_REMARKS) > 0:
+            say(f"`dsprobe facts {recipe.facts.source}` lists {more:,} more.")
         say(f"Facts: {selection.tally}.")
         return cls(
             recipe.facts,
@@ -54,7 +63,7 @@ class Experiment:
 
     @classmethod
     def read(cls, paths: ExperimentPaths) -> Self:
-        record = read_record(paths.record)
+        record = read_intact_record(paths.record)
         if not paths.items.is_file() or file_sha256(paths.items) != record["items_sha256"]:
             raise UserError(f"{paths.items} is missing or was edited. Restore it, or start anew with --name.")
         return cls(
@@ -65,10 +74,13 @@ class Experiment:
             [Trial(**trial) for trial in record["plan"]],
             [(description, count) for description, count in record["tally"]],
             record["source_sha256"],
+            Released(**record["released"]) if record["released"] else None,
         )
 
     def write(self, paths: ExperimentPaths) -> None:
-        paths.record.unlink(missing_ok=True)
+        if not paths.started_steps():  # Otherwise the items are the same.
+            paths.record.unlink(missing_ok=True)
+            paths.cooccurrence_record.unlink(missing_ok=True)
         write_items(paths.items, self.items)
         record = {
             "facts": self.facts.model_dump(),
@@ -78,15 +90,21 @@ class Experiment:
             "source_sha256": self.source_sha256,
             "items_sha256": file_sha256(paths.items),
             "packages": package_versions(),
-            "parts": len(self.parts()),
+            "parts": len(self.parts),
+            "released": self.released and self.released.model_dump(mode="json"),
             "plan": [asdict(trial) for trial in self.trials],
         }
         write_record(paths.record, record)
 
+    def background_rows(self, corpus: Corpus, number: int) -> Batch:
+        return corpus.background_batch(self.settings.seed, number, self.batch_size - self.settings.premises)
+
+    @cached_property
     def parts(self) -> list[list[Trial]]:
         """The trials of each observations file. They share a background."""
         parts = []
-        for _, grouped in itertools.groupby(self.trials, key=lambda trial: trial.background):
+        background = attrgetter("background")
+        for _, grouped in itertools.groupby(sorted(self.trials, key=background), key=background):
             trials = list(grouped)
             parts += [
                 trials[i : i + _MOST_TRIALS_IN_A_PART] for i in range(0, len(trials), _MOST_TRIALS_IN_A_PART)
@@ -94,29 +112,44 @@ class Experiment:
         return parts
 
 
+def with_experiment(recipe: Recipe, paths: ExperimentPaths) -> Recipe:
+    """With the facts and trials of a stored experiment on the run's own checkpoints."""
+    if not paths.record.is_file() or (experiment := Experiment.read(paths)).released:
+        return recipe
+    return recipe.model_copy(update={"facts": experiment.facts, "trials": experiment.settings})
+
+
 def design_unless_stored(
-    paths: ExperimentPaths, recipe: Recipe, tokenizer: PreTrainedTokenizerBase
+    paths: ExperimentPaths, recipe: Recipe, reader: Reader, is_released: bool = False
 ) -> Experiment | None:
     """The experiment to write, or None if the stored one stands. One with observations cannot change."""
     if not paths.record.is_file():
         if paths.started_steps():
             raise UserError(f"{paths.record} is missing. Restore it from a copy, or start anew with --name.")
-        return Experiment.design(recipe, tokenizer)
+        return Experiment.design(recipe, reader)
     stored = Experiment.read(paths)
+    if stored.released and not is_released:
+        raise UserError(f"{paths.root} probes other models than this run's. Choose another --run.")
     changed = differences(_defining(stored.facts, stored.settings), _defining(recipe.facts, recipe.trials))
     is_same_file = _source_sha256(recipe.facts) in (stored.source_sha256, None)
-    if not changed and is_same_file and stored.facts.source == recipe.facts.source:
-        return None
-    if not paths.started_steps():
-        return Experiment.design(recipe, tokenizer)
-    if not changed and select_items(recipe.facts, tokenizer).items != stored.items:
+    is_same = not changed and is_same_file and stored.facts.source == recipe.facts.source
+    if not paths.started_steps() and (is_released or not is_same):  # Other models may read other facts.
+        return Experiment.design(recipe, reader)
+    if (
+        not (changed or is_same)
+        and select_items(recipe.facts, reader, recipe.trials.transfer).items != stored.items
+    ):
         changed = [f"{recipe.facts.source} gives other items"]
+    require_unchanged(paths, changed)
+    return None
+
+
+def require_unchanged(paths: ExperimentPaths, changed: list[str]) -> None:
     if changed:
         raise UserError(
             f"The experiment {paths.root} was started with other settings: {'; '.join(changed)}. "
             "Put them back, or start another with `dsprobe intervene --name NAME`."
         )
-    return None
 
 
 def _source_sha256(facts: FactSettings) -> str | None:

@@ -1,76 +1,122 @@
 """Every trial at every checkpoint, skipping what is already on disk."""
 
+import gc
 import itertools
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 
 from analysis.parts import write_part
-from analysis.schema import KINDS, ExperimentPaths, RunPaths
-from dsprobe.console import progress, say
-from dsprobe.corpus.batches import Corpus
-from dsprobe.engine.checkpoints import load_checkpoint
+from analysis.schema import ExperimentPaths, RunPaths
+from dsprobe.console import Advance, progress, say
+from dsprobe.corpus.batches import Batch
 from dsprobe.engine.config import probing_config
 from dsprobe.engine.ranks import Ranks, lone_rank
-from dsprobe.engine.update import start_engine
-from dsprobe.facts.cloze import make_cloze
-from dsprobe.facts.wording import statement
+from dsprobe.engine.training_state import SavedOptimizer, initial_state
+from dsprobe.engine.update import Engine, start_engine
+from dsprobe.facts.cloze import Reader
+from dsprobe.intervene.estimation import estimate_state
 from dsprobe.intervene.experiment import Experiment
+from dsprobe.intervene.forecast import forecast
 from dsprobe.intervene.observations import trial_rows
-from dsprobe.intervene.plan import Trial
-from dsprobe.intervene.trial import Probe
-from dsprobe.model.bert import new_bert
-from dsprobe.runs import Manifest
-
-Parts = dict[int, list[Trial]]
+from dsprobe.intervene.script import Script
+from dsprobe.intervene.subjects import Subjects, find_subjects
+from dsprobe.intervene.trial import Probe, rows_at_once
 
 
 def probe_checkpoints(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> None:
-    """Ranks divide the checkpoints. Each has its own engine, since a shared one would mix gradients."""
-    recipe, experiment, steps = Manifest.read(run).recipe, Experiment.read(paths), run.saved_steps()
-    to_do = _missing_parts(paths, experiment, steps[ranks.rank :: ranks.count])
-    if not to_do:
-        return
-    corpus = Corpus.open(run.tokens, recipe)
-    settings, rules = experiment.settings, experiment.facts.rules
-    statements = [{kind: statement(item, kind, rules) for kind in KINDS} for item in experiment.items]
-    clozes = [{kind: make_cloze(corpus.tokenizer, said[kind]) for kind in KINDS} for said in statements]
-    total = sum(len(trials) for parts in to_do.values() for trials in parts.values())
-    say(
-        f"Probing {len(experiment.items):,} items in {len(experiment.trials):,} trials at each of "
-        f"{len(steps)} checkpoints, in batches of {experiment.batch_size}."
-    )
-
-    torch.set_float32_matmul_precision("highest")  # TF32's rounding is of the order of the effect.
-    model_name = f"bert-{recipe.model.layers}x{recipe.model.hidden_size}-seed{recipe.seed}"
-    model = new_bert(recipe.model, corpus.tokenizer, recipe.seed)
-    config = probing_config(recipe.training, settings.learning_rate)
-    with lone_rank(), start_engine(model, config) as engine, progress("Intervening", total) as advance:
-
-        def probe_checkpoint(step: int, parts: Parts) -> None:
-            probed = {"model": model_name, "step": step, "optimizer_state": "saved"}
-            probe = Probe(engine, load_checkpoint(run.checkpoint(step), step), clozes, settings.seed)
-            for number, part_numbers in itertools.groupby(parts, key=lambda part: parts[part][0].background):
-                batch = corpus.background_batch(
-                    settings.seed, number, experiment.batch_size - settings.premises
-                )
-                background = probe.background(number, batch, settings.premises)
-                for part in part_numbers:
-                    rows: list[dict[str, Any]] = []
-                    for trial, scores in zip(parts[part], probe.run(parts[part], background), strict=True):
-                        rows.extend(trial_rows(trial, scores, experiment.items, statements))
-                        advance(1, f"step {step:,}")
-                    write_part(
-                        paths.part(step, part), [probed | row for row in rows], run.checkpoint_sha256(step)
-                    )
-
-        for step, parts in to_do.items():
-            probe_checkpoint(step, parts)
-
-
-def _missing_parts(paths: ExperimentPaths, experiment: Experiment, steps: list[int]) -> dict[int, Parts]:
-    parts = list(enumerate(experiment.parts()))
-    missing = {
-        step: {n: trials for n, trials in parts if not paths.part(step, n).is_file()} for step in steps
+    """Ranks divide the parts. Each has its own engine, since a shared one would mix gradients."""
+    experiment = Experiment.read(paths)
+    subjects = find_subjects(run, paths, experiment)
+    parts = itertools.product(subjects.states, range(len(experiment.parts)))
+    # Listed by one rank, before any other has written a part.
+    missing = ranks.from_first("parts", lambda: [part for part in parts if not paths.part(*part).is_file()])
+    if missing:
+        say(
+            f"Probing {len(experiment.items):,} items in {len(experiment.trials):,} trials at "
+            f"{len(subjects.states)} checkpoint(s), in batches of {experiment.batch_size}, with "
+            f"{' and '.join(sorted(set(subjects.states.values())))} optimizer state."
+        )
+    # Neighbouring parts, so that a rank loads few checkpoints.
+    first, last = (-(-len(missing) * rank // ranks.count) for rank in (ranks.rank, ranks.rank + 1))
+    to_do = {
+        step: [n for _, n in own] for step, own in itertools.groupby(missing[first:last], lambda p: p[0])
     }
-    return {step: parts for step, parts in missing.items() if parts}
+    if to_do:
+        _Work(paths, experiment, subjects, to_do).do()
+
+
+@dataclass(frozen=True)
+class _Work:
+    """One rank's parts, by step."""
+
+    paths: ExperimentPaths
+    experiment: Experiment
+    subjects: Subjects
+    to_do: dict[int, list[int]]
+
+    @cached_property
+    def scripts(self) -> list[list[Script]]:
+        corpus, experiment = self.subjects.corpus, self.experiment
+        reader = Reader(corpus.tokenizer, experiment.facts.rules, corpus.objective == "causal")
+        return [[Script.of(trial, experiment.items, reader) for trial in part] for part in experiment.parts]
+
+    def do(self) -> None:
+        torch.set_float32_matmul_precision("highest")  # TF32's rounding is of the order of the effect.
+        total = sum(len(self.scripts[part]) for parts in self.to_do.values() for part in parts)
+        with lone_rank(), progress("Intervening", total) as advance:
+            for step in self.to_do:
+                self._probe_checkpoint(step, advance)
+                gc.collect()  # An engine's tensors sit in reference cycles.
+
+    def _probe_checkpoint(self, step: int, advance: Advance) -> None:
+        subject, settings = self.subjects.open(step), self.experiment.settings
+        saved = subject.saved or SavedOptimizer(replace(initial_state(subject.model), step=step), {})
+        training = self.subjects.recipe.training.model_copy(update=saved.settings)
+        probed = {"model": subject.name, "step": step, "optimizer_state": subject.optimizer_state}
+        with start_engine(
+            subject.model, probing_config(training, settings.learning_rate), saved.decays
+        ) as engine:
+            state = saved.state
+            if step == next(iter(self.to_do)):
+                self._announce_time(Probe(engine, state, settings.seed), engine)
+            if subject.optimizer_state == "estimated":
+                state = estimate_state(
+                    engine.model, state, self._estimation_batches(advance), training.clipping
+                )
+            probe = Probe(engine, state, settings.seed)
+            del state, saved, subject.saved  # The probe has its own copy.
+
+            for number, parts in itertools.groupby(self.to_do[step], self._background_of):
+                background = probe.background(number, self._background_rows(number), settings.premises)
+                for part in parts:
+                    rows, scripts = [], self.scripts[part]
+                    for script, scores in zip(scripts, probe.run(scripts, background), strict=True):
+                        rows += [probed | row for row in trial_rows(script, scores)]
+                        advance(1, f"step {step:,}")
+                    write_part(self.paths.part(step, part), rows, subject.sha256)
+
+    def _background_of(self, part: int) -> int:
+        return self.scripts[part][0].trial.background
+
+    def _background_rows(self, number: int) -> Batch:
+        return self.experiment.background_rows(self.subjects.corpus, number)
+
+    def _estimation_batches(self, advance: Advance) -> Iterator[Batch]:
+        settings = self.experiment.settings
+        for number in range(settings.estimation_batches):
+            advance(0, f"estimating Adam's state, batch {number + 1} of {settings.estimation_batches}")
+            yield self.subjects.corpus.estimation_batch(settings.seed, number, self.experiment.batch_size)
+
+    def _announce_time(self, probe: Probe, engine: Engine) -> None:
+        rows, estimated = self._background_rows(0), self.experiment.settings.estimation_batches
+        gradient_rows = sum(
+            len(rows) * len(set(map(self._background_of, parts)))
+            + self.experiment.batch_size * estimated * (self.subjects.states[step] == "estimated")
+            for step, parts in self.to_do.items()
+        )
+        work = {step: [self.scripts[part] for part in parts] for step, parts in self.to_do.items()}
+        sample = rows[: rows_at_once(engine.model)]
+        say(f"This will take about {forecast(probe, sample, work, gradient_rows)}.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from analysis.schema import KINDS, TRANSFER_HYPOTHESES, TRANSFER_PREMISES, VALIDITY_PREMISE
 from dsprobe.facts.items import Item
 from dsprobe.recipe import Rules, TrialSettings
 from dsprobe.seeds import generator
@@ -17,6 +18,15 @@ class Trial:
     number: int
     background: int
     items: list[int]
+    arms: list[str]  # the kinds of premise, each taught by its own update
+
+    @property
+    def is_transfer(self) -> bool:
+        return self.arms == list(TRANSFER_PREMISES)
+
+    @property
+    def hypotheses(self) -> Sequence[str]:
+        return TRANSFER_HYPOTHESES if self.is_transfer else KINDS
 
 
 @dataclass(frozen=True)
@@ -28,19 +38,29 @@ class _Words:
 
 
 def plan_trials(items: Sequence[Item], settings: TrialSettings, rules: Rules) -> list[Trial]:
-    """Put each item in `repeats` trials, on as many different backgrounds as there are."""
-    random = generator("trials", settings.seed)
-    words = [_words(number, item, rules) for number, item in enumerate(items)]
-    slots = random.permutation(len(items)).repeat(settings.repeats).tolist()
+    """Transfer has trials of its own on the same backgrounds, so it changes no other result."""
+    words = {number: _words(number, item, rules) for number, item in enumerate(items)}
+    arms = [*KINDS, *([VALIDITY_PREMISE] if settings.validity else [])]
+    groups = [(*each, arms) for each in _deal(words, settings, generator("trials", settings.seed))]
+    if paired := {number: _transfer_words(item) for number, item in enumerate(items) if item.novel}:
+        random = generator("transfer trials", settings.seed)
+        groups += [(*each, list(TRANSFER_PREMISES)) for each in _deal(paired, settings, random)]
+    return [Trial(number, *group) for number, group in enumerate(groups)]
+
+
+def _deal(
+    words: dict[int, _Words], settings: TrialSettings, random: np.random.Generator
+) -> list[tuple[int, list[int]]]:
+    """(background, items): each item in `repeats` trials, on as many different backgrounds as there are."""
+    slots = random.permutation(list(words)).repeat(settings.repeats).tolist()
     if settings.backgrounds is None:
-        groups = _group(slots, words, settings.premises, random)
-        return [Trial(number, number, group) for number, group in enumerate(groups)]
-    trials: list[Trial] = []
-    for background in range(min(settings.backgrounds, len(slots))):
-        # An item's repeats are neighbours, so dealing the slots round sends them to different backgrounds.
-        for group in _group(slots[background :: settings.backgrounds], words, settings.premises, random):
-            trials.append(Trial(len(trials), background, group))
-    return trials
+        return list(enumerate(_group(slots, words, settings.premises, random)))
+    # An item's repeats are neighbours, so dealing the slots round sends them to different backgrounds.
+    return [
+        (background, group)
+        for background in range(min(settings.backgrounds, len(slots)))
+        for group in _group(slots[background :: settings.backgrounds], words, settings.premises, random)
+    ]
 
 
 def _words(number: int, item: Item, rules: Rules) -> _Words:
@@ -51,7 +71,14 @@ def _words(number: int, item: Item, rules: Rules) -> _Words:
     )
 
 
-def _group(slots: list[int], words: list[_Words], size: int, random: np.random.Generator) -> list[list[int]]:
+def _transfer_words(item: Item) -> _Words:
+    claimed = [item.member, item.category, item.outsider, item.other_category, item.novel]
+    return _Words(frozenset(claimed), frozenset())
+
+
+def _group(
+    slots: list[int], words: dict[int, _Words], size: int, random: np.random.Generator
+) -> list[list[int]]:
     """As few groups as the greedy search finds, of even sizes."""
     demand = Counter(word for item in slots for word in words[item].claimed)
     hardest_first = sorted(slots, key=lambda item: -max(demand[word] for word in words[item].claimed))
@@ -62,7 +89,7 @@ def _group(slots: list[int], words: list[_Words], size: int, random: np.random.G
 
 
 def _fill(
-    slots: list[int], words: list[_Words], count: int, size: int, random: np.random.Generator
+    slots: list[int], words: dict[int, _Words], count: int, size: int, random: np.random.Generator
 ) -> list[list[int]] | None:
     """Put each item in a random one of the emptiest groups that will have it, or give up."""
     groups: list[list[int]] = [[] for _ in range(count)]

@@ -1,26 +1,23 @@
 """One trial: update on premises plus a background, score, roll back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from analysis.schema import KINDS
 from dsprobe.corpus.batches import Batch
-from dsprobe.engine.state import Snapshot, TrainingState, load_state
+from dsprobe.engine.state import Snapshot, load_state
+from dsprobe.engine.training_state import TrainingState
 from dsprobe.engine.update import Engine, gradient, loss_with_gradient
 from dsprobe.errors import UserError
-from dsprobe.facts.cloze import Cloze
-from dsprobe.intervene.plan import Trial
-from dsprobe.model.cloze import Scores, cloze_batch, score
+from dsprobe.intervene.script import Script
+from dsprobe.model.cloze import Scores, score
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.loss import batch_losses
-
-# Fixed, because dropout masks follow the split and a setting for memory must not change a result.
-_BACKGROUND_ROWS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -33,67 +30,68 @@ class Background:
 
 @dataclass(frozen=True)
 class TrialScores:
-    """Each has a row for every hypothesis kind and, within it, every item of the trial."""
+    """Each follows the script's `asked`."""
 
     prior: Scores
     sham: Scores
-    posteriors: dict[str, Scores]  # by premise kind
+    posteriors: dict[str, Scores]  # by arm
+
+
+def rows_at_once(model: Any) -> int:
+    """No setting, because dropout masks follow the split and one for memory must not change a result."""
+    return 16 if model.device.type == "cpu" else 64
+
+
+def batch_gradient(model: Any, rows: Batch, global_target_count: int, *key: int | str) -> list[Tensor]:
+    def share(index: int, part: Batch) -> Tensor:
+        return batch_losses(model, part, Dropout(*key, index)).share(global_target_count, len(rows))
+
+    return gradient(model, (partial(share, *each) for each in enumerate(rows.split(rows_at_once(model)))))
 
 
 class Probe:
     """An engine held at one checkpoint. It is back at that checkpoint after every method."""
 
-    def __init__(
-        self, engine: Engine, state: TrainingState, clozes: Sequence[Mapping[str, Cloze]], seed: int
-    ) -> None:
+    def __init__(self, engine: Engine, state: TrainingState, seed: int) -> None:
         load_state(engine, state)
-        self._engine, self._snapshot, self._step = engine, Snapshot(engine), state.step
-        self._clozes, self._seed = clozes, seed
+        self._engine, self._snapshot, self._step, self._seed = engine, Snapshot(engine), state.step, seed
 
     def background(self, number: int, rows: Batch, nominal_premises: int) -> Background:
         # The same denominator in every arm, or the sham would not be the same update less the premises.
-        global_target_count = rows.target_count + nominal_premises
-
-        def share(index: int, part: Batch) -> Tensor:
-            dropout = Dropout("background", self._seed, number, index)
-            return batch_losses(self._engine.model, part, dropout).share(global_target_count, len(rows))
-
-        shares = (
-            partial(share, index, part) for index, part in enumerate(rows.split(_BACKGROUND_ROWS_AT_ONCE))
+        count = rows.target_count + nominal_premises
+        return Background(
+            batch_gradient(self._engine.model, rows, count, "background", self._seed, number), count
         )
-        return Background(gradient(self._engine.model, shares), global_target_count)
 
-    def run(self, trials: Sequence[Trial], background: Background) -> Iterator[TrialScores]:
+    def run(self, scripts: Sequence[Script], background: Background) -> Iterator[TrialScores]:
         """The trials of one background, which also share their sham update."""
-        with self._updated(background, premises=None):
-            shams = [self._score(trial) for trial in trials]
-        for trial, sham in zip(trials, shams, strict=True):
+        with self.updated(background):
+            shams = [self.score(script) for script in scripts]
+        for script, sham in zip(scripts, shams, strict=True):
             posteriors = {}
-            for kind in KINDS:
-                with self._updated(background, premises=(trial, kind)):
-                    posteriors[kind] = self._score(trial)
-            yield TrialScores(self._score(trial), sham, posteriors)
+            for arm, premises in script.premises.items():
+                with self.updated(background, premises, script.trial.number):
+                    posteriors[arm] = self.score(script)
+            yield TrialScores(self.score(script), sham, posteriors)
 
-    def _score(self, trial: Trial) -> Scores:
+    def score(self, script: Script) -> Scores:
         """Always the trial's own prompts as one batch, so that rounding cancels in every difference."""
-        scores = score(
-            self._engine.model, [self._clozes[item][kind] for kind in KINDS for item in trial.items]
-        )
+        scores = score(self._engine.model, script.questions)
         if not np.isfinite(scores.logp).all():
             raise self._not_finite("a score")
         return scores
 
     @contextmanager
-    def _updated(self, background: Background, premises: tuple[Trial, str] | None) -> Iterator[None]:
+    def updated(
+        self, background: Background, premises: Batch | None = None, trial: int = 0
+    ) -> Iterator[None]:
         model = self._engine.model
 
         def loss() -> Tensor:
             shared = loss_with_gradient(model, background.gradient)
             if premises is None:
                 return shared
-            trial, kind = premises
-            rows = cloze_batch([self._clozes[item][kind] for item in trial.items])
-            losses = batch_losses(model, rows, Dropout("premises", self._seed, trial.number))
+            losses = batch_losses(model, premises, Dropout("premises", self._seed, trial))
             return shared + losses.share(background.global_target_count, global_pair_count=0)
 
         try:
@@ -106,5 +104,5 @@ class Probe:
     def _not_finite(self, what: str) -> UserError:
         return UserError(
             f"In a trial at step {self._step:,} {what} was not finite, so nothing was recorded for it. "
-            "See in metrics.jsonl whether the run had diverged; if not, lower trials.learning_rate."
+            "See whether the model's training had diverged; if not, lower trials.learning_rate."
         )

@@ -1,7 +1,10 @@
 """The stock transformers model whose parameters everything else computes with."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
-from transformers import BertConfig, BertForPreTraining, PreTrainedTokenizerBase
+from transformers import BertConfig, BertForPreTraining, PretrainedConfig, PreTrainedTokenizerBase
 
 from dsprobe.recipe import ModelSettings
 from dsprobe.seeds import derive_seed
@@ -9,7 +12,29 @@ from dsprobe.seeds import derive_seed
 
 def new_bert(settings: ModelSettings, tokenizer: PreTrainedTokenizerBase, seed: int) -> BertForPreTraining:
     """Random weights. What transformers calls the next-sentence head learns sentence order."""
-    config = BertConfig(
+    with drawing_weights("weights", seed):
+        return BertForPreTraining(bert_config(settings, tokenizer))
+
+
+def parameter_count(settings: ModelSettings, tokenizer: PreTrainedTokenizerBase) -> int:
+    with torch.device("meta"):
+        return BertForPreTraining(bert_config(settings, tokenizer)).num_parameters()
+
+
+@contextmanager
+def drawing_weights(*key: int | str) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(*key))
+        yield
+
+
+def has_fast_pass(config: PretrainedConfig) -> bool:
+    is_absolute = getattr(config, "position_embedding_type", "absolute") == "absolute"
+    return config.model_type == "bert" and is_absolute and not config.is_decoder
+
+
+def bert_config(settings: ModelSettings, tokenizer: PreTrainedTokenizerBase) -> BertConfig:
+    return BertConfig(
         vocab_size=len(tokenizer),
         pad_token_id=tokenizer.pad_token_id,
         num_hidden_layers=settings.layers,
@@ -21,6 +46,3 @@ def new_bert(settings: ModelSettings, tokenizer: PreTrainedTokenizerBase, seed: 
         attention_probs_dropout_prob=settings.dropout,
         architectures=[BertForPreTraining.__name__],
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed("weights", seed))
-        return BertForPreTraining(config)

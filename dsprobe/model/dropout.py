@@ -15,11 +15,11 @@ class Dropout:
     """The masks of one forward pass. Make a new one for each pass; the same key gives the same masks."""
 
     def __init__(self, *key: int | str) -> None:
-        seed = derive_seed("dropout", *key)
-        self._bits = np.random.SFC64(seed)
+        self.seed = derive_seed("dropout", *key)
+        self._bits = np.random.SFC64(self.seed)
         # On a GPU the fused kernels draw from the device's own generator.
         if uses_gpu():
-            torch.cuda.manual_seed(seed)
+            torch.cuda.manual_seed(self.seed)
 
     def __call__(self, values: Tensor, rate: float) -> Tensor:
         if not rate:

@@ -7,16 +7,17 @@ import torch
 from torch import Tensor
 from transformers import BertLayer, BertModel
 
-from dsprobe.corpus.batches import Batch
+from dsprobe.corpus.batches import Rows
 from dsprobe.model.attention import Attend, plan_attention
 from dsprobe.model.dropout import Dropout
+from dsprobe.model.linear import apply_linear
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=True)
 
 
-def encode(bert: BertModel, batch: Batch, is_read: np.ndarray, dropout: Dropout | None = None) -> Tensor:
+def encode(bert: BertModel, batch: Rows, is_read: np.ndarray, dropout: Dropout | None = None) -> Tensor:
     """The final hidden states where `is_read`, in the order of `tokens[is_read]`."""
     config, device = bert.config, bert.device
 
@@ -27,7 +28,7 @@ def encode(bert: BertModel, batch: Batch, is_read: np.ndarray, dropout: Dropout 
     order = np.lexsort((is_read.sum(axis=1), batch.lengths))
     batch, is_read = batch[order], is_read[order]
     read_counts = is_read.sum(axis=1)
-    is_token = np.arange(batch.tokens.shape[1]) < batch.lengths[:, None]
+    is_token = batch.is_token
 
     embeddings = bert.embeddings
     hidden = (
@@ -56,9 +57,10 @@ def _layer(
     attention, projection = layer.attention.self, layer.attention.output
     heads = (attention.num_attention_heads, attention.attention_head_size)
     attended = attend(
-        attention.query(hidden).unflatten(1, heads),
-        attention.key(context).unflatten(1, heads),
-        attention.value(context).unflatten(1, heads),
+        apply_linear(attention.query, hidden).unflatten(1, heads),
+        apply_linear(attention.key, context).unflatten(1, heads),
+        apply_linear(attention.value, context).unflatten(1, heads),
     )
-    hidden = projection.LayerNorm(hidden + drop(projection.dense(attended.flatten(1))))
-    return layer.output.LayerNorm(hidden + drop(layer.output.dense(layer.intermediate(hidden))))
+    hidden = projection.LayerNorm(hidden + drop(apply_linear(projection.dense, attended.flatten(1))))
+    widened = layer.intermediate.intermediate_act_fn(apply_linear(layer.intermediate.dense, hidden))
+    return layer.output.LayerNorm(hidden + drop(apply_linear(layer.output.dense, widened)))

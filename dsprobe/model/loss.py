@@ -1,6 +1,7 @@
 """The one loss of pre-training and interventions: masked words plus sentence order."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,9 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import BertForPreTraining
 
-from dsprobe.corpus.batches import NO_LABEL, Batch
+from dsprobe.corpus.batches import NO_LABEL, Batch, Rows
+from dsprobe.model.bert import has_fast_pass
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.encoder import encode, to_device
+from dsprobe.model.linear import apply_linear
+from dsprobe.model.stock import stock_word_logits
 
 
 @dataclass(frozen=True)
@@ -24,22 +28,41 @@ class Losses:
         return self.mlm.sum() / max(global_target_count, 1) + self.sop.sum() / max(global_pair_count, 1)
 
 
-def batch_losses(model: BertForPreTraining, batch: Batch, dropout: Dropout | None = None) -> Losses:
-    device = model.device
+def word_logits(model: Any, rows: Rows, is_read: np.ndarray, dropout: Dropout | None = None) -> Tensor:
+    """Over the vocabulary, where `is_read`. This is the seam between BERT and every other architecture."""
+    if has_fast_pass(model.config):
+        return _word_head(model, encode(model.bert, rows, is_read, dropout))
+    return stock_word_logits(model, rows, is_read, dropout)
+
+
+def batch_losses(model: Any, batch: Batch, dropout: Dropout | None = None) -> Losses:
     is_target, is_pair = batch.labels != NO_LABEL, batch.swapped != NO_LABEL
+    if is_pair.any():
+        words, orders = _word_and_order_logits(model, batch, is_target, is_pair, dropout)
+    else:
+        words = word_logits(model, batch, is_target, dropout)
+        orders = words.new_zeros(0, 2)
+    labels, swapped = (
+        to_device(each, model.device) for each in (batch.labels[is_target], batch.swapped[is_pair])
+    )
+    return Losses(
+        mlm=functional.cross_entropy(words.float(), labels, reduction="none"),
+        sop=functional.cross_entropy(orders.float(), swapped, reduction="none"),
+        sop_correct=orders.argmax(dim=1) == swapped,
+    )
+
+
+def _word_head(model: BertForPreTraining, hidden: Tensor) -> Tensor:
+    return apply_linear(model.cls.predictions.decoder, model.cls.predictions.transform(hidden))
+
+
+def _word_and_order_logits(
+    model: BertForPreTraining, rows: Rows, is_target: np.ndarray, is_pair: np.ndarray, dropout: Dropout | None
+) -> tuple[Tensor, Tensor]:
     is_read = is_target.copy()
     is_read[:, 0] = is_pair
-    hidden = encode(model.bert, batch, is_read, dropout)
-
-    at_targets = hidden.index_select(0, to_device(np.flatnonzero(is_target[is_read]), device))
-    at_starts = hidden.index_select(0, to_device(np.flatnonzero(~is_target[is_read]), device))
-    word_logits = model.cls.predictions(at_targets).float()
-    order_logits = model.cls.seq_relationship(torch.tanh(model.bert.pooler.dense(at_starts))).float()
-    swapped = to_device(batch.swapped[is_pair], device)
-    return Losses(
-        mlm=functional.cross_entropy(
-            word_logits, to_device(batch.labels[is_target], device), reduction="none"
-        ),
-        sop=functional.cross_entropy(order_logits, swapped, reduction="none"),
-        sop_correct=order_logits.argmax(dim=1) == swapped,
-    )
+    hidden = encode(model.bert, rows, is_read, dropout)
+    at_targets = hidden.index_select(0, to_device(np.flatnonzero(is_target[is_read]), model.device))
+    at_starts = hidden.index_select(0, to_device(np.flatnonzero(~is_target[is_read]), model.device))
+    pooled = torch.tanh(model.bert.pooler.dense(at_starts))
+    return _word_head(model, at_targets), model.cls.seq_relationship(pooled)

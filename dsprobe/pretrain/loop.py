@@ -1,18 +1,24 @@
 """The training loop."""
 
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from analysis.schema import RunPaths
+from analysis.schema import CHECKPOINT_RECORD, RunPaths, read_record
 from dsprobe.console import progress, say
 from dsprobe.corpus.batches import Batch, Corpus
 from dsprobe.engine.checkpoints import load_checkpoint, save_checkpoint
 from dsprobe.engine.config import MICRO_BATCH, Config, resolve
 from dsprobe.engine.hardware import describe, fit_to_machine
 from dsprobe.engine.ranks import Ranks
-from dsprobe.engine.state import initial_state, load_state, read_state
+from dsprobe.engine.state import load_state, read_state
+from dsprobe.engine.training_state import initial_state
 from dsprobe.engine.update import Engine, start_engine
 from dsprobe.errors import UserError
 from dsprobe.model.bert import new_bert
@@ -20,63 +26,41 @@ from dsprobe.model.dropout import Dropout
 from dsprobe.model.loss import batch_losses
 from dsprobe.pretrain.held_out import held_out_metrics
 from dsprobe.pretrain.metrics import Window, append_metrics, drop_metrics_from, status_line
+from dsprobe.pretrain.resume import latest_save, prune_resume_points
 from dsprobe.runs import Manifest, package_versions
+from dsprobe.stopping import Stopped, stopping_when_ready
 
 
 def train(run: RunPaths, ranks: Ranks) -> None:
-    """Train a prepared run from its last checkpoint to its end."""
+    """Train a prepared run from its last save to its end."""
     manifest = Manifest.read(run)
-    recipe, training = manifest.recipe, manifest.recipe.training
-    resumed_at = max(run.saved_steps(), default=None)
-    if resumed_at == training.steps:
-        say(f"Pre-training is complete ({training.steps:,} steps).")
+    recipe, steps = manifest.recipe, manifest.recipe.training.steps
+    latest = latest_save(run, manifest.checkpoint_steps)
+    if latest and latest[0] == steps:
+        say(f"Pre-training is complete ({steps:,} steps).")
         return
 
     corpus = Corpus.open(run.tokens, recipe)
-    config = fit_to_machine(resolve(manifest.deepspeed_config, training, ranks.count), recipe.engine.fallback)
-    model = new_bert(recipe.model, corpus.tokenizer, recipe.seed)
-    state = (
-        initial_state(model)
-        if resumed_at is None
-        else load_checkpoint(run.checkpoint(resumed_at), resumed_at)
+    config = fit_to_machine(
+        resolve(manifest.deepspeed_config, recipe.training, ranks.count), recipe.engine.fallback
     )
-    first_step = 0 if resumed_at is None else resumed_at + 1
-
+    model = new_bert(recipe.model, corpus.tokenizer, recipe.seed)
+    state = load_checkpoint(latest[1], latest[0]) if latest else initial_state(model)
+    window = (
+        Window.resumed(read_record(latest[1] / CHECKPOINT_RECORD)["window"], ranks) if latest else Window()
+    )
     with ranks.process_group(), start_engine(model, config) as engine:
         load_state(engine, state)
-        if ranks.is_first:
-            drop_metrics_from(run, first_step)
-            _record_start(run, manifest, config, state.step, ranks)
+        done = state.step
         del state
-        window, status = Window(), ""
-        with progress("Pre-training", training.steps, done=resumed_at or 0) as advance:
-            for step in range(first_step, training.steps + 1):
-                if step:
-                    batch = corpus.training_batch(recipe.seed, step, training.batch_size)
-                    _train_step(engine, batch, recipe.seed, step, config, ranks, window)
-                    advance(1, f"step {step:,}{status}")
-
-                is_saved = step in manifest.checkpoint_steps
-                is_evaluated = is_saved or step % training.held_out_every == 0
-                # A window ends at every checkpoint, so a resumed run logs what an unbroken one does.
-                if not (is_evaluated or step % training.log_every == 0):
-                    continue
-                metrics = {"step": step, **window.close(ranks)}
-                _require_progress(metrics, config)
-                if is_evaluated:
-                    metrics |= held_out_metrics(
-                        model, corpus, training.held_out_rows, config[MICRO_BATCH], ranks
-                    )
-                if ranks.is_first:
-                    append_metrics(run, metrics)
-                if is_saved:
-                    _save(run, engine, corpus, manifest, ranks)
-                window, status = Window(), status_line(metrics)
-    say(f"Pre-trained to step {training.steps:,}{status}.")
+        training = _Training(run, manifest, corpus, engine, config, ranks)
+        training.begin(done, is_new=not latest)
+        status = training.go_on(done, window)
+    say(f"Pre-trained to step {steps:,}{status}.")
 
 
-def _train_step(
-    engine: Engine, batch: Batch, seed: int, step: int, config: Config, ranks: Ranks, window: Window
+def train_step(
+    engine: Engine, batch: Batch, seed: int, step: int, micro_batch: int, ranks: Ranks, window: Window
 ) -> None:
     """Every rank builds the whole batch, so it knows the global counts without asking the others."""
     global_target_count = batch.target_count
@@ -86,10 +70,98 @@ def _train_step(
         window.add_losses(losses)
         return losses.share(global_target_count, len(batch))
 
-    micro_batches = list(enumerate(batch.split(config[MICRO_BATCH])))[ranks.rank :: ranks.count]
+    micro_batches = list(enumerate(batch.split(micro_batch)))[ranks.rank :: ranks.count]
     rate = engine.schedule(step - 1)
     applied = engine.update(partial(share, number, rows) for number, rows in micro_batches)
     window.add_step(batch, rate, applied)
+
+
+@dataclass(frozen=True)
+class _Training:
+    run: RunPaths
+    manifest: Manifest
+    corpus: Corpus
+    engine: Engine
+    config: Config
+    ranks: Ranks
+
+    def begin(self, done: int, is_new: bool) -> None:
+        if self.ranks.is_first:
+            drop_metrics_from(self.run, 0 if is_new else done + 1)
+            self._record_start(done)
+        if is_new:
+            self._log(0, Window(), is_evaluated=True)
+            self._save(self.run.checkpoint(0), Window())
+
+    def go_on(self, done: int, window: Window) -> str:
+        recipe, training = self.manifest.recipe, self.manifest.recipe.training
+        status, saved_at = "", time.monotonic()
+        with progress("Pre-training", training.steps, done) as advance, stopping_when_ready() as stop:
+            for step, batch in self._batches(done + 1):
+                train_step(
+                    self.engine, batch, recipe.seed, step, self.config[MICRO_BATCH], self.ranks, window
+                )
+                advance(1, f"step {step:,}{status}")
+
+                is_checkpoint = step in self.manifest.checkpoint_steps
+                is_evaluated = is_checkpoint or step % training.held_out_every == 0
+                if is_evaluated or step % training.log_every == 0:
+                    status, window = self._log(step, window, is_evaluated), Window()
+
+                minutes = (time.monotonic() - saved_at) / 60
+                signal, is_due = self.ranks.highest(stop.number, minutes > training.resume_minutes)
+                if is_checkpoint or is_due or signal:
+                    self._save(
+                        self.run.checkpoint(step) if is_checkpoint else self.run.resume_point(step), window
+                    )
+                    saved_at = time.monotonic()
+                if signal:
+                    self.ranks.highest(0)  # A launcher kills the other ranks as soon as one has left.
+                    raise Stopped(signal, f" and saved at step {step:,}")
+        return status
+
+    def _batches(self, first: int) -> Iterator[tuple[int, Batch]]:
+        """Each is made while the one before it is trained on."""
+        recipe = self.manifest.recipe
+        make = partial(self.corpus.training_batch, recipe.seed, rows=recipe.training.batch_size)
+        with ThreadPoolExecutor(1) as maker:
+            coming = maker.submit(make, first)
+            for step in range(first, recipe.training.steps + 1):
+                batch, coming = coming.result(), maker.submit(make, step + 1)
+                yield step, batch
+
+    def _log(self, step: int, window: Window, is_evaluated: bool) -> str:
+        metrics = {"step": step, **window.close(self.ranks)}
+        _require_progress(metrics, self.config)
+        if is_evaluated:
+            rows, micro_batch = self.manifest.recipe.training.held_out_rows, self.config[MICRO_BATCH]
+            metrics |= held_out_metrics(self.engine.model, self.corpus, rows, micro_batch, self.ranks)
+        if self.ranks.is_first:
+            append_metrics(self.run, metrics)
+        return status_line(metrics)
+
+    def _save(self, folder: Path, window: Window) -> None:
+        # With the window's losses, so that a resumed run logs what an unbroken one does.
+        state, record = (
+            read_state(self.engine),
+            self.manifest.provenance() | {"window": window.totals(self.ranks)},
+        )
+        if self.ranks.is_first:
+            save_checkpoint(folder, state, self.engine.model.config, self.corpus.tokenizer, record)
+            prune_resume_points(self.run, keep=folder)
+
+    def _record_start(self, step: int) -> None:
+        manifest, config, count = self.manifest, self.config, self.ranks.count
+        engine = describe(config)
+        start = {"step": step, "ranks": count, **engine, "config": config, "packages": package_versions()}
+        manifest.model_copy(update={"starts": [*manifest.starts, start]}).write(self.run)
+        asked = describe(resolve(manifest.deepspeed_config, manifest.recipe.training, count))
+        swapped = " and ".join(asked[part] for part in asked if asked[part] != engine[part])
+        say(
+            f"{'Resuming at' if step else 'Starting from'} step {step:,} on {count} x {engine['device']}: "
+            f"{engine['precision']}, ZeRO-{config['zero_optimization']['stage']}, {engine['optimizer']}"
+            + (f" (in place of {swapped}; --set engine.fallback=false insists)." if swapped else ".")
+        )
 
 
 def _require_progress(metrics: dict[str, Any], config: Config) -> None:
@@ -100,24 +172,3 @@ def _require_progress(metrics: dict[str, Any], config: Config) -> None:
             f"The gradient stopped being finite by step {metrics['step']:,}. "
             "The checkpoints so far are whole. Start a run with a lower training.learning_rate."
         )
-
-
-def _save(run: RunPaths, engine: Engine, corpus: Corpus, manifest: Manifest, ranks: Ranks) -> None:
-    state = read_state(engine)
-    if ranks.is_first:
-        save_checkpoint(
-            run.checkpoint(state.step), state, engine.model.config, corpus.tokenizer, manifest.provenance()
-        )
-
-
-def _record_start(run: RunPaths, manifest: Manifest, config: Config, step: int, ranks: Ranks) -> None:
-    engine = describe(config)
-    start = {"step": step, "ranks": ranks.count, **engine, "config": config, "packages": package_versions()}
-    manifest.model_copy(update={"starts": [*manifest.starts, start]}).write(run)
-    asked = describe(resolve(manifest.deepspeed_config, manifest.recipe.training, ranks.count))
-    swapped = " and ".join(asked[part] for part in asked if asked[part] != engine[part])
-    say(
-        f"{'Resuming at' if step else 'Starting from'} step {step:,} on {ranks.count} x {engine['device']}: "
-        f"{engine['precision']}, ZeRO-{config['zero_optimization']['stage']}, {engine['optimizer']}"
-        + (f" (in place of {swapped}; --set engine.fallback=false insists)." if swapped else ".")
-    )

@@ -4,7 +4,7 @@ import json
 import math
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -13,45 +13,60 @@ from analysis.atomic import replacing
 from analysis.schema import RunPaths, read_metrics
 from dsprobe.corpus.batches import Batch
 from dsprobe.engine.ranks import Ranks
+from dsprobe.machine import device
 from dsprobe.model.loss import Losses
+
+_COUNTS = ("targets", "rows", "skipped_steps")
 
 
 @dataclass
 class Window:
-    # Kept on the device, so that a step does not wait for it.
-    sums: list[Tensor] = field(default_factory=list)
+    # MLM loss, SOP loss and SOP hits, kept on the device so that a step does not wait for it.
+    sums: Tensor = field(default_factory=lambda: torch.zeros(3, dtype=torch.float64, device=device()))
     targets: int = 0
     rows: int = 0
-    tokens: int = 0
     skipped_steps: int = 0
     rate: float = 0.0
+    timed_tokens: int = 0
     opened: float = field(default_factory=time.perf_counter)
+
+    @classmethod
+    def resumed(cls, totals: dict[str, Any], ranks: Ranks) -> Self:
+        window = cls(**{name: totals[name] for name in _COUNTS})
+        if ranks.is_first:
+            window.sums += window.sums.new_tensor([float(total) for total in totals["sums"]])
+        return window
 
     def add_losses(self, losses: Losses) -> None:
         """This rank's own micro-batch."""
         parts = (losses.mlm, losses.sop, losses.sop_correct)
-        self.sums.append(torch.stack([part.detach().sum(dtype=torch.float64) for part in parts]))
+        self.sums += torch.stack([part.detach().sum(dtype=torch.float64) for part in parts])
 
     def add_step(self, batch: Batch, rate: float, applied: bool) -> None:
         """The whole batch of all ranks."""
         self.targets += batch.target_count
         self.rows += len(batch)
-        self.tokens += int(batch.lengths.sum())
+        self.timed_tokens += int(batch.lengths.sum())
         self.skipped_steps += not applied
         self.rate = rate
+
+    def totals(self, ranks: Ranks) -> dict[str, Any]:
+        """A collective. The sums are text, since JSON has no NaN."""
+        sums = [repr(total) for total in ranks.sum(self.sums.clone()).tolist()]
+        return {"sums": sums, **{name: getattr(self, name) for name in _COUNTS}}
 
     def close(self, ranks: Ranks) -> dict[str, float]:
         """A collective."""
         if not self.rows:
             return {}
-        mlm, sop, sop_correct = ranks.sum(torch.stack(self.sums).sum(dim=0)).tolist()
+        mlm, sop, sop_correct = ranks.sum(self.sums).tolist()
         return {
             "rate": self.rate,
             "mlm_loss": mlm / max(self.targets, 1),
             "sop_loss": sop / self.rows,
             "sop_accuracy": sop_correct / self.rows,
             "skipped_steps": self.skipped_steps,
-            "tokens_per_second": round(self.tokens / (time.perf_counter() - self.opened)),
+            "tokens_per_second": round(self.timed_tokens / (time.perf_counter() - self.opened)),
         }
 
 

@@ -30,3 +30,17 @@ trials:
   premises: 8
   repeats: 3
   backgrounds: 6
+swag:
+  model: untrained
+  train: generated-world
+  eval: generated-world
+  epochs: 4
+  learning_rate: 1e-3
+  warmup_share: 0.1
+lot:
+  model: untrained
+  train: generated-world
+  eval: generated-world
+  epochs: 4
+  batch_size: 16
+  learning_rate: 1e-3

@@ -28,6 +28,10 @@ trials:
   repeats: 5
   backgrounds: null # a new one for each trial
   learning_rate: 1e-4
+  validity: false
+  transfer: false
 trend:
   early: [50_000, 300_000]
   late: [750_000, 1_000_000]
+finetune:
+  tasks: [lot]

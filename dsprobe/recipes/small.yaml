@@ -30,3 +30,5 @@ trials:
   repeats: 5
   backgrounds: 5
   batch_size: 256 # the paper's, since the effect of a premise depends on it
+  validity: false
+  transfer: false

@@ -5,7 +5,7 @@ import scipy.stats
 
 import analysis
 from analysis.intervals import Clusters
-from analysis.schema import ResultsError
+from analysis.schema import UserError
 from tests.analysis.simulate import design, noise, observe
 
 EFFECTS = {
@@ -57,9 +57,12 @@ def test_the_interval_is_the_jackknife_done_by_deleting_clusters(backgrounds):
     of_backgrounds = variance("background") - variance("row")
     assert of_backgrounds > 0
     levels = rows.nunique()
+    shares = (
+        rows.drop_duplicates("item")[name].value_counts(normalize=True) for name in ("category", "object")
+    )
+    effective = min(1 / (share**2).sum() for share in shares)
     freedom = (of_items + of_backgrounds) ** 2 / (
-        of_items**2 / (levels[["category", "object"]].min() - 1)
-        + of_backgrounds**2 / (levels["background"] - 1)
+        of_items**2 / (effective - 1) + of_backgrounds**2 / (levels["background"] - 1)
     )
     mean = rows.groupby("item")["value"].mean().mean()
     wanted = scipy.stats.t.interval(0.95, freedom, mean, (of_items + of_backgrounds) ** 0.5)
@@ -132,5 +135,5 @@ def test_objects_without_a_rank_are_left_out_of_ranks_only():
     ],
 )
 def test_spoilt_observations_give_no_number(spoil, message):
-    with pytest.raises(ResultsError, match=message):
+    with pytest.raises(UserError, match=message):
         analysis.estimates(spoil(observe(design(np.random.default_rng(0), 5), 0.0)))

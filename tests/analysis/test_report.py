@@ -13,7 +13,20 @@ from tests.support import TINY, checkpoint, contents, execute, observations, ref
 
 FIGURES = [
     "training",
-    *(f"main-{name}" for name in ("summary", "prior", "pmi", "net-pmi", "net-pmi-gap", "mrr")),
+    *(
+        f"main-{name}"
+        for name in (
+            "summary",
+            "prior",
+            "pmi",
+            "net-pmi",
+            "net-pmi-gap",
+            "mrr",
+            "validity",
+            "transfer",
+            "cooccurrence",
+        )
+    ),
 ]
 
 
@@ -39,12 +52,12 @@ def test_the_csvs_hold_what_the_functions_return(tiny_run, name):
     pd.testing.assert_frame_equal(written[list(wanted)], wanted, check_dtype=False)
 
 
-def test_the_first_finding_is_the_primary_contrast_at_the_last_step(tiny_run):
+def test_the_findings_give_the_primary_contrast_at_the_last_step(tiny_run):
     rows = observations(tiny_run).query("step == 30 and premise == 'super' and hypothesis == 'sub'")
     net = (rows["posterior_logp"] - rows["sham_logp"]).groupby(rows["target"]).mean()
     text = html.unescape(page(tiny_run)).replace("\N{MINUS SIGN}", "-")
     claim, estimate, low = re.search(
-        r"<li><strong>(.*?)</strong><br>At step 30 .*? is (\S+) \[(\S+),", text
+        r"<li><strong>(.*?)</strong><br>At step 30 the super-to-sub gap in net PMI is (\S+) \[(\S+),", text
     ).groups()
     assert float(estimate) == pytest.approx(net["correct"] - net["control"], rel=0.03)
     assert float(low) > 0

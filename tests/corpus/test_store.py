@@ -60,5 +60,5 @@ def test_a_neighbouring_run_lends_its_store_only_for_the_same_text(tmp_path):
 def test_a_store_that_was_cut_short_is_refused(run_copy):
     tokens = run_copy / "tokens" / "tokens.bin"
     tokens.write_bytes(tokens.read_bytes()[:-2])
-    with pytest.raises(UserError, match=r"tokens\.bin is missing or cut short"):
+    with pytest.raises(UserError, match=r"tokens\.bin is missing, cut short or changed"):
         TokenStore.open(run_copy / "tokens")

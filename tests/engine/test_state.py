@@ -4,7 +4,6 @@ import pytest
 import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer, BertForPreTraining
 
-from analysis.schema import ResultsError
 from dsprobe.engine.checkpoints import load_checkpoint
 from dsprobe.engine.config import resolve, with_torch_adam
 from dsprobe.engine.ranks import lone_rank
@@ -71,5 +70,5 @@ def test_a_checkpoint_under_another_steps_name_is_refused(tiny_run):
 def test_a_newer_format_is_refused_by_name(run_copy):
     record = checkpoint(run_copy, 10) / "state.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 99}))
-    with pytest.raises(ResultsError, match="format version 99"):
+    with pytest.raises(UserError, match="format version 99"):
         load_checkpoint(record.parent, 10)

@@ -11,6 +11,7 @@ from nltk.corpus import wordnet
 
 from dsprobe.corpus.tokenizer import load_tokenizer
 from dsprobe.facts import leap_of_thought
+from dsprobe.facts.cloze import Reader
 from dsprobe.facts.selection import select_items
 from dsprobe.recipe import FactSettings
 
@@ -25,16 +26,14 @@ def train_file(real_data):
 
 
 def select(train_file, rules):
-    return select_items(
-        FactSettings(source=str(train_file), rules=rules), load_tokenizer("google-bert/bert-base-uncased")
-    )
+    reader = Reader(load_tokenizer("google-bert/bert-base-uncased"), rules)
+    return select_items(FactSettings(source=str(train_file), rules=rules), reader)
 
 
-def test_the_expected_hash_is_the_files(train_file):
-    assert (
-        hashlib.sha256(gzip.decompress(train_file.read_bytes())).hexdigest()
-        == leap_of_thought.UNZIPPED_SHA256
-    )
+@pytest.mark.parametrize("part", leap_of_thought.FILES)
+def test_the_expected_hashes_are_the_files(train_file, part):
+    name, sha256 = leap_of_thought.FILES[part]
+    assert hashlib.sha256(gzip.decompress(train_file.with_name(name).read_bytes())).hexdigest() == sha256
 
 
 def test_the_papers_filter_and_its_controls(train_file):
@@ -73,3 +72,11 @@ def test_the_strict_rules(train_file):
     assert max(Counter(item.category for item in items).values()) == 20
     assert all(item.control[0] in "aeiou" for item in items if item.object in ("eye", "ear"))
     assert all(item.sibling[0] in "aeiouh" for item in items if item.category == "animal")
+
+
+def test_wordnet_fills_what_a_table_cannot(train_file, tmp_path):
+    (tmp_path / "facts.csv").write_text("member,category,relation,object\nsedan,car,has a,bumper\n")
+    (item,) = select(tmp_path / "facts.csv", "strict").items
+    sibling = wordnet.synset(item.synset)
+    assert sibling.hypernyms() == wordnet.synset("car.n.01").hypernyms()
+    assert item.control in {name for part in sibling.part_meronyms() for name in part.lemma_names()}

@@ -7,16 +7,19 @@ from transformers import BertTokenizer
 
 from dsprobe.corpus.tokenizer import count_tokenizer
 from dsprobe.errors import UserError
-from dsprobe.facts import leap_of_thought, world
-from dsprobe.facts.cloze import make_cloze, mask_object
-from dsprobe.facts.controls import Knowledge, draw_controls
-from dsprobe.facts.items import Fact, FactSet, Item, Tally, read_items, write_items
+from dsprobe.facts import leap_of_thought
+from dsprobe.facts.cloze import Reader
+from dsprobe.facts.controls import draw_controls
+from dsprobe.facts.items import Item, Tally, read_items, write_items
+from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.selection import select_items
-from dsprobe.facts.wording import Statement, statement
+from dsprobe.facts.wording import Frame, statement
+from dsprobe.facts.worlds.demo import demo_world
 from dsprobe.recipe import FactSettings
 
 PIECES = "[PAD] [UNK] [CLS] [SEP] [MASK] . a an is has robin bird fish wing ##s fin".split()  # noqa: SIM905
 TOKENIZER = BertTokenizer(vocab={piece: index for index, piece in enumerate(PIECES)})
+READER = Reader(TOKENIZER, "strict")
 
 
 def record(member, category, predicate, ending, validity="always true"):
@@ -50,7 +53,7 @@ def test_only_whole_true_inferences_become_facts(tmp_path):
     tally = Tally()
     source = leap_of_thought.read(write(tmp_path / "facts.jsonl", *records), tally)
 
-    assert source.facts == [Fact("robin", "bird", "is capable of", "fly")]
+    assert source.facts == [Item("robin", "bird", "is capable of", "fly")]
     assert [count for _, count in tally.steps] == [4, 3, 1]
     assert ("fish", "has a", "fin") in source.true_triples
     assert ("bird", "has a", "gill") not in source.true_triples
@@ -62,24 +65,28 @@ def test_only_whole_true_inferences_become_facts(tmp_path):
         ([], "no usable facts.*0 rows"),
         ([record("robin", "bird", "meronym", "wings")], "no usable facts.*1 true; 0 with a one-piece object"),
         ([record("zebra", "bird", "meronym", "wing")], "no usable facts.*0 with no unknown word"),
-        ([{"text": "A corpus."}], "line 1, is not a Leap-of-Thought record"),
+        ([{"text": "A corpus."}], "line 1: there is no column member, only text"),
+        ([{"metadata": 3}], "line 1, is not a Leap-of-Thought record"),
         ([record("robin", "bird", "/r/Eats", "wing")], "line 1, is not a Leap-of-Thought record.*/r/Eats"),
     ],
 )
 def test_unusable_facts_are_explained(tmp_path, records, message):
     with pytest.raises(UserError, match=message):
-        select_items(FactSettings(source=str(write(tmp_path / "facts.jsonl", *records))), TOKENIZER)
+        select_items(FactSettings(source=str(write(tmp_path / "facts.jsonl", *records))), READER)
 
 
-@pytest.mark.parametrize("word", ["wings", "zebra", "wing fin", "[MASK]"])
-def test_an_object_must_be_one_known_piece(word):
-    assert mask_object(TOKENIZER, "A robin has a", word) is None
+@pytest.mark.parametrize(
+    ("word", "pieces"), [("wing", 1), ("wings", 2), ("wing fin", 2), ("zebra", 0), ("[MASK]", 0)]
+)
+def test_an_objects_pieces(word, pieces):
+    assert READER.pieces("robin", "has a", word) == pieces
 
 
-def test_a_cloze_masks_the_object_and_keeps_the_full_stop():
-    cloze = make_cloze(TOKENIZER, Statement("A bird is a", "bird", "fish"))
-    assert " ".join(TOKENIZER.convert_ids_to_tokens(cloze.tokens)) == "[CLS] a bird is a [MASK] . [SEP]"
-    assert (cloze.position, PIECES[cloze.correct], PIECES[cloze.control]) == (5, "bird", "fish")
+def test_a_cloze_finds_the_object_and_keeps_the_full_stop():
+    cloze = READER.cloze(Frame("A bird is a ", "."), "bird")
+    assert " ".join(TOKENIZER.convert_ids_to_tokens(cloze.tokens)) == "[CLS] a bird is a bird . [SEP]"
+    assert (cloze.start, cloze.end) == (5, 6)
+    assert READER.cloze(Frame("A bird has a wi", "."), "ng") is None
 
 
 @pytest.mark.parametrize(
@@ -92,8 +99,8 @@ def test_a_cloze_masks_the_object_and_keeps_the_full_stop():
 def test_wording(rules, prompts):
     item = Item("unicorn", "animal", "has a", "heir", "engine", "axle", "")
     statements = [statement(item, kind, rules) for kind in ("super", "sub", "class")]
-    assert [each.prompt for each in statements] == prompts
-    assert [(each.correct, each.control) for each in statements] == [("heir", "axle")] * 2 + [
+    assert [each.frame.prompt for each in statements] == prompts
+    assert [tuple(each.objects.values()) for each in statements] == [("heir", "axle")] * 2 + [
         ("animal", "engine")
     ]
 
@@ -108,25 +115,23 @@ def test_a_control_is_never_known_to_be_true():
         ("bird", "can", "dive"),
         ("pet", "can", "beg for food"),
     }
-    knowledge = Knowledge(FactSet([], frozenset(triples), siblings_from_wordnet=False))
-    drawn = {
-        draw_controls(Fact("duck", "bird", "can", "fly"), knowledge, lambda *_: True, seed)
-        for seed in range(40)
-    }
+    knowledge = Knowledge(triples, use_wordnet=False)
+    reader = Reader(count_tokenizer([" ".join(triple) for triple in triples] + ["fly."]), "paper")
+    drawn = {draw_controls(Item("duck", "bird", "can", "fly"), knowledge, reader, seed) for seed in range(40)}
     assert {(item.sibling, item.control) for item in drawn} == {("fish", "spawn"), ("fish", "flap")}
 
 
 def test_the_strict_rules_cap_classes_and_objects():
-    tokenizer = count_tokenizer(list(world.documents())[:2000])
+    reader = Reader(count_tokenizer(list(demo_world().documents())[:2000]), "strict")
     settings = FactSettings(source="generated-world", sample=None, per_class=5, per_object=2)
-    items = select_items(settings, tokenizer).items
+    items = select_items(settings, reader).items
     assert len(items) == 24 * 5
     assert max(sum(item.object == other.object for other in items) for item in items) == 2
-    assert items == select_items(settings, tokenizer).items
-    assert items != select_items(settings.model_copy(update={"seed": 1}), tokenizer).items
+    assert items == select_items(settings, reader).items
+    assert items != select_items(settings.model_copy(update={"seed": 1}), reader).items
 
 
 def test_items_come_back_as_they_were_written(tmp_path):
-    items = [Item("null", "nan", 'says "hi", then', "true", "café", "007", "")]
+    items = [Item("null", "nan", 'says "hi", then', "true", "café", "007", "=1+1", "'=A1", "'tis", "-", "@x")]
     write_items(tmp_path / "items.csv", items)
     assert read_items(tmp_path / "items.csv") == items

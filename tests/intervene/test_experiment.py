@@ -9,9 +9,9 @@ from tests.support import checkpoint, contents, observations, refusal, succeeds
 def test_there_is_one_row_for_each_scored_statement(tiny_run):
     rows = observations(tiny_run)
     assert list(rows) == list(OBSERVATION_COLUMNS)
-    assert not rows.isna().any(axis=None)
+    assert not rows.drop(columns="other_category").isna().any(axis=None)
     sizes = rows.groupby(["step", "item", "premise", "hypothesis", "target"]).size()
-    assert (len(sizes), set(sizes)) == (4 * 16 * 9 * 2, {2})
+    assert (len(sizes), set(sizes)) == (4 * 16 * (4 * 3 * 2 + 2 * 2), {2})
     assert rows["prompt"].str.fullmatch(r"An? \w+ [a-z ]+ \[MASK\]\.").all()
 
     designs = {
@@ -37,7 +37,7 @@ def test_a_stopped_experiment_goes_on_to_the_same_bytes(tiny_run, run_copy):
 
 
 def test_a_named_experiment_keeps_its_own_settings(run_copy):
-    settings = ["facts.sample=3", "trials.premises=1", "trials.backgrounds=null"]
+    settings = ["facts.sample=3", "trials.premises=1", "trials.backgrounds=null", "trials.transfer=false"]
     succeeds("intervene", "--run", run_copy, "--name", "alone", "--set", *settings)
     first = observations(run_copy, "alone")
     assert first["trial"].nunique() == first["background"].nunique() == 6

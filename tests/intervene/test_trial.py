@@ -2,6 +2,7 @@ import copy
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 import torch
@@ -15,9 +16,9 @@ from dsprobe.engine.ranks import lone_rank
 from dsprobe.engine.state import read_state
 from dsprobe.engine.update import Engine, start_engine
 from dsprobe.errors import UserError
-from dsprobe.facts.cloze import make_cloze
-from dsprobe.facts.wording import statement
+from dsprobe.facts.cloze import Reader
 from dsprobe.intervene.experiment import Experiment
+from dsprobe.intervene.script import Script
 from dsprobe.intervene.trial import Probe
 from dsprobe.recipe import TrainingSettings
 from tests.reference import open_corpus, step_on, stock_inputs, stock_model_and_adamw
@@ -28,7 +29,22 @@ pytestmark = pytest.mark.gpu
 BATCH, PREMISES = 24, 4
 
 
-def reference_scores(run, step, rows, teach):
+def taught(run, rows, name):
+    """The arm's premises, worded from items.csv. The tiny world's relations never meet a vowel."""
+    items = pd.read_csv(run / "interventions" / name / "items.csv").iloc[rows["item"].unique()]
+    subject, relation, ending = {
+        "super": (items["category"], items["relation"], items["object"]),
+        "sub": (items["member"], items["relation"], items["object"]),
+        "class": (items["member"], "is a", items["category"]),
+        "sibling": (items["sibling"], items["relation"], items["object"]),
+        "novel": (items["category"], items["relation"], items["novel"]),
+        "novel_other": (items["other_category"], items["relation"], items["novel"]),
+    }[rows["premise"].iloc[0]]
+    article = subject.map(lambda word: "An " if word[0] in "aeiou" else "A ")
+    return pd.DataFrame({"prompt": article + subject + " " + relation + " [MASK].", "object": ending})
+
+
+def reference_scores(run, step, rows, teach, name="main"):
     """One update on the whole injected batch, from nothing but the prompts in the observations."""
     model, optimizer = stock_model_and_adamw(checkpoint(run, step), rate=1e-4)
     tokenizer = AutoTokenizer.from_pretrained(checkpoint(run, step))
@@ -38,7 +54,7 @@ def reference_scores(run, step, rows, teach):
     denominator = (batch["labels"] != -100).sum() + PREMISES
 
     if teach == "premises":
-        premises = rows[(rows["hypothesis"] == rows["premise"]) & (rows["target"] == "correct")]
+        premises = taught(run, rows, name)
         injected = dict(
             tokenizer(list(premises["prompt"]), padding="max_length", max_length=32, return_tensors="pt")
         )
@@ -73,7 +89,7 @@ def rms(values):
 
 
 @pytest.mark.parametrize("step", [10, 30], ids=["mid-run", "where the schedule is at 0"])
-@pytest.mark.parametrize("premise", KINDS)
+@pytest.mark.parametrize("premise", [*KINDS, "sibling", "novel", "novel_other"])
 def test_a_trial_equals_a_plain_update_on_the_whole_batch(tiny_run, step, premise):
     at_step = observations(tiny_run).query("step == @step and premise == @premise")
     for trial in (at_step["trial"].min(), at_step["trial"].max()):
@@ -103,7 +119,7 @@ def test_a_short_trial_keeps_the_nominal_denominator(run_copy):
     rows = observations(run_copy, "short").query("step == 20 and premise == 'super' and trial == 0")
     assert rows["item"].nunique() < PREMISES
     (sham, _), (posterior, _) = (
-        reference_scores(run_copy, 20, rows, teach) for teach in ("background", "premises")
+        reference_scores(run_copy, 20, rows, teach, "short") for teach in ("background", "premises")
     )
     assert np.abs(rows["posterior_logp"] - posterior).max() < 0.01 * rms(posterior - sham)
 
@@ -140,9 +156,8 @@ class Bench:
 @pytest.fixture
 def bench(tiny_run, request):
     corpus, experiment = open_corpus(tiny_run), Experiment.read(RunPaths(tiny_run).experiment("main"))
-    clozes = [
-        {k: make_cloze(corpus.tokenizer, statement(item, k, "strict")) for k in KINDS}
-        for item in experiment.items
+    scripts = [
+        Script.of(each, experiment.items, Reader(corpus.tokenizer, "strict")) for each in experiment.trials
     ]
     model = BertForPreTraining.from_pretrained(
         checkpoint(tiny_run, 0), hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1
@@ -152,8 +167,8 @@ def bench(tiny_run, request):
         lone_rank(),
         start_engine(model, probing_config(TrainingSettings(), getattr(request, "param", 1e-4))) as engine,
     ):
-        probe = Probe(engine, copy.deepcopy(saved), clozes, seed=0)
-        yield Bench(engine, probe, experiment.trials, saved, corpus.background_batch(0, 0, 20))
+        probe = Probe(engine, copy.deepcopy(saved), seed=0)
+        yield Bench(engine, probe, scripts, saved, corpus.background_batch(0, 0, 20))
 
 
 def test_trials_a_b_a_give_identical_as(bench):
@@ -168,7 +183,9 @@ def test_dropout_is_keyed_by_background_and_by_trial(bench):
     trial = bench.trials[0]
     prior, sham, posterior, *_ = bench.run(trial)
     other_prior, other_sham, *_ = bench.run(trial, number=1)
-    _, same_sham, other_posterior, *_ = bench.run(dataclasses.replace(trial, number=99))
+    _, same_sham, other_posterior, *_ = bench.run(
+        dataclasses.replace(trial, trial=dataclasses.replace(trial.trial, number=99))
+    )
     assert np.array_equal(prior, other_prior)
     assert np.array_equal(sham, same_sham)
     assert not np.array_equal(sham, other_sham)
@@ -190,7 +207,7 @@ def test_an_update_at_rate_0_leaves_the_weights_identical(bench, monkeypatch):
 
     monkeypatch.setattr(Engine, "update", watched_update)
     logp = bench.run(bench.trials[0])[:, 0]
-    assert unchanged == [True] * 4
+    assert unchanged == [True] * 5
     assert np.abs(logp[1:] - logp[0]).max() < 1e-5
 
 

@@ -5,16 +5,23 @@ import pytest
 import scipy.stats
 import torch
 from torch.utils.flop_counter import FlopCounterMode
-from transformers import BertConfig, BertForPreTraining
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    BertConfig,
+    BertForPreTraining,
+    BertTokenizer,
+)
 
 from dsprobe.corpus.batches import NO_LABEL, Batch
-from dsprobe.facts.cloze import Cloze
-from dsprobe.model import attention, encoder
-from dsprobe.model.cloze import score
+from dsprobe.facts.cloze import Cloze, Reader
+from dsprobe.model import attention, encoder, linear
+from dsprobe.model.cloze import Questions, score
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.loss import batch_losses
 from tests.reference import stock_inputs
 from tests.support import DEVICE
+from tests.tiny_models import save_tiny_model
 
 VOCABULARY, HIDDEN, INTERMEDIATE = 90, 24, 40
 
@@ -47,7 +54,7 @@ def make_batch(lengths=(20, 5, 13, 20, 5, 9), targets=(19, 1, 3, 2, 1, 4), width
         )
     tokens = random.integers(1, VOCABULARY, in_row.shape) * in_row
     segments = ((column > lengths[:, None] // 2) & in_row).astype(np.int64)
-    return Batch(tokens, segments, labels, lengths, random.integers(2, size=len(lengths)))
+    return Batch(tokens, segments, lengths, labels, random.integers(2, size=len(lengths)))
 
 
 def stock_loss(model, batch):
@@ -74,6 +81,29 @@ def assert_same_loss_and_gradients(model, ours, theirs):
 def test_loss_and_gradients_are_stock_under_any_split(layers, rows_at_once):
     model, batch = make_model(layers), make_batch()
     assert_same_loss_and_gradients(model, fast_loss(model, batch, rows_at_once), stock_loss(model, batch))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("family", ["fast pass", "roberta", "gpt2"])
+def test_onednns_products_are_stock_too(monkeypatch, tmp_path, family):
+    products, real_product = [], linear.onednn_product
+    monkeypatch.setenv(linear.ONEDNN, "1")
+    monkeypatch.setattr(linear, "_FEWEST_TERMS", 1)
+    monkeypatch.setattr(linear, "onednn_product", lambda *given: products.append(1) or real_product(*given))
+    batch = make_batch()
+    if family == "fast pass":
+        model = make_model()
+        ours, theirs = fast_loss(model, batch), stock_loss(model, batch)
+    else:
+        kind = AutoModelForCausalLM if family == "gpt2" else AutoModelForMaskedLM
+        model, inputs = kind.from_pretrained(save_tiny_model(tmp_path, family)), stock_inputs(batch)
+        batch.swapped[:], batch.segments[:] = NO_LABEL, 0
+        ours = batch_losses(model, batch).mlm.mean()
+        logits = model(inputs["input_ids"], attention_mask=inputs["attention_mask"]).logits
+        theirs = torch.nn.functional.cross_entropy(logits.flatten(0, 1), inputs["labels"].flatten())
+    forward = len(products)
+    assert_same_loss_and_gradients(model, ours, theirs)
+    assert len(products) == 3 * forward > 20
 
 
 def test_rows_without_an_order_add_no_sentence_order_loss():
@@ -141,12 +171,20 @@ def test_scores_are_those_of_each_prompt_alone_and_ties_take_the_mid_rank():
     with torch.no_grad():  # Tokens 7, 8 and 9 become indistinguishable.
         model.cls.predictions.decoder.weight[7:10] = 0
         model.cls.predictions.decoder.bias[7:10] = 0.25
-    clozes = [Cloze(tuple(range(10, 30)), 17, 8, 40), Cloze((2, 50, 4, 60, 3), 2, 33, 9)]
-    scores = score(model, clozes)
+    sentences = [(tuple(range(10, 30)), 17), ((2, 50, 4, 60, 3), 2)]
+    clozes = [
+        Cloze((*tokens[:place], word, *tokens[place + 1 :]), place, place + 1)
+        for (tokens, place), words in zip(sentences, [(8, 40), (33, 9)], strict=True)
+        for word in words
+    ]
+    tokenizer = BertTokenizer()
+    questions = Questions.of(clozes, Reader(tokenizer, "strict"))
+    scores = score(model, questions)
+    assert len(questions.prompts) == 2
 
     for row, cloze in enumerate(clozes):
-        logits = model(torch.tensor([cloze.tokens], device=DEVICE)).prediction_logits[0, cloze.position]
-        logits = logits.detach().cpu()
-        objects = [cloze.correct, cloze.control]
-        np.testing.assert_allclose(scores.logp[row], logits.log_softmax(0)[objects], atol=1e-5)
-        assert scores.rank[row].tolist() == scipy.stats.rankdata(-logits)[objects].tolist()
+        tokens = torch.tensor([cloze.tokens], device=DEVICE)
+        word, tokens[0, cloze.start] = cloze.tokens[cloze.start], tokenizer.mask_token_id
+        logits = model(tokens).prediction_logits[0, cloze.start].detach().cpu()
+        assert scores.logp[row] == pytest.approx(logits.log_softmax(0)[word].item(), abs=1e-5)
+        assert scores.rank[row] == scipy.stats.rankdata(-logits)[word]

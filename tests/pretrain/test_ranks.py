@@ -3,10 +3,23 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
+import pytest
 import torch
 
-from tests.support import TINY, checkpoint, launch, metrics, observations, succeeds, tensors
+from tests.support import (
+    TINY,
+    checkpoint,
+    execute,
+    free_port,
+    launch,
+    metrics,
+    observations,
+    started,
+    succeeds,
+    tensors,
+)
 
 
 def assert_same_training(run, reference):
@@ -43,10 +56,40 @@ def test_a_one_rank_checkpoint_resumes_on_two(tiny_run, run_copy):
 
 
 def test_two_ranks_divide_the_interventions(tiny_run, run_copy):
-    shutil.rmtree(run_copy / "interventions")
+    for step in (0, 10, 30):  # The ranks have to share the middle one.
+        shutil.rmtree(run_copy / "interventions" / "main" / f"step-{step:07d}")
     launch("intervene", "--run", run_copy, ranks=2)
     ours, theirs = (observations(run).filter(regex="^(?!.*_rank$)") for run in (run_copy, tiny_run))
     pd.testing.assert_frame_equal(ours, theirs, rtol=0, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_two_nodes_train_and_probe_as_one_rank_does(tiny_run, new_run, tmp_path):
+    """Two launchers, each told that it is one of the hostfile's nodes."""
+    (tmp_path / "hostfile").write_text("first slots=1\nsecond slots=1\n")
+    for script, arguments in (("pretrain", ["--recipe", TINY]), ("intervene", [])):
+        port = free_port()
+        options = [
+            "--hostfile",
+            tmp_path / "hostfile",
+            "--no_ssh",
+            "--master_addr",
+            "127.0.0.1",
+            "--master_port",
+            port,
+        ]
+        first, second = (
+            ["deepspeed", *options, "--node_rank", node, f"launch/{script}.py", "--run", new_run, *arguments]
+            for node in (0, 1)
+        )
+        with started(second) as other_node:
+            execute(first)
+            assert other_node.wait(timeout=60) == 0
+    assert ranks_of_each_start(new_run) == [2]
+    assert_same_training(new_run, tiny_run)
+    np.testing.assert_allclose(
+        *(observations(run)["posterior_logp"] for run in (new_run, tiny_run)), atol=2e-4
+    )
 
 
 def test_bad_input_is_said_once(new_run):

@@ -1,0 +1,66 @@
+"""The look that all figures share."""
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+# Colours that stay apart for colour-blind readers.
+PALETTE = BLUE, ORANGE, GREEN, *_ = "#0072b2", "#d55e00", "#00806a", "#cc79a7", "#b58900", "#56b4e9"
+GREY = "#777777"
+UNITS = {
+    "prior_logp": "prior log-probability (nats)",
+    "pmi": "raw PMI (nats)",
+    "net_pmi": "net PMI (nats)",
+    "mrr_change": "raw MRR change",
+    "net_mrr_change": "net MRR change",
+}
+# Users' text stays text: `$x$` is no formula.
+STYLE: Any = {"text.parse_math": False, "axes.titlesize": 11}
+
+
+def grid(
+    rows: int, columns: int = 3, x_label: str = "pre-training step", share_x: bool = True
+) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(11, 1.2 + 2.4 * rows), layout="constrained")
+    figure.subplots(rows, columns, sharex=share_x)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", color="#e8e8e8")
+        axes.set_axisbelow(True)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    for axes in figure.axes[-columns:]:
+        axes.set_xlabel(x_label)
+    return figure, figure.axes
+
+
+def plot_band(axes: Axes, curve: pd.DataFrame, style: Mapping[str, Any], x: str = "step") -> None:
+    places, color = curve[x].astype(float), style["color"]
+    axes.plot(places, curve["estimate"], markersize=3.5, linewidth=1.5, **style)
+    if len(curve) == 1:
+        axes.vlines(places, curve["low"], curve["high"], color=color, alpha=0.3, linewidth=8)
+    else:
+        axes.fill_between(places, curve["low"], curve["high"], color=color, alpha=0.17, linewidth=0)
+
+
+def zero_line(axes: Axes) -> None:
+    axes.axhline(0, color=GREY, linewidth=0.8, zorder=1)
+
+
+def add_legend(figure: Figure) -> None:
+    lines = {
+        label: line
+        for axes in figure.axes
+        for line, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=4, frameon=False)
+
+
+def add_footnote(figure: Figure, design: str) -> None:
+    # matplotlib's own wrapping would parse `$x$` after all.
+    figure.supxlabel(textwrap.fill(f"Bands are 95% intervals. {design}.", 175), fontsize=8.5, color="#555555")

@@ -1,0 +1,112 @@
+"""A run's fine-tuning results, scored from the predictions on disk."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pandas as pd
+
+from analysis.accuracy import Score, paired_difference
+from analysis.schema import FitPaths, RunPaths, UserError, read_metrics, read_record
+
+MEAN = "mean"
+FULL, ENDINGS_ONLY, DIFFERENCE = "full", "endings-only", "full minus endings-only"
+
+_NO_STEP = -1
+_POINT = ["step", "epoch", "set"]
+
+
+@dataclass(frozen=True)
+class SeriesResults:
+    name: str
+    record: dict[str, Any]  # of one of its fits
+    scores: pd.DataFrame  # by step, epoch, set, variant and seed, the mean over seeds included
+    steps: list[int | None]  # that its fits start from
+    unfinished: int  # fits
+
+    @property
+    def on_checkpoints(self) -> bool:
+        return self.record["step"] is not None
+
+    @property
+    def epochs(self) -> int:
+        return self.record["shared"]["epochs"]
+
+    @property
+    def means(self) -> pd.DataFrame:
+        return self.scores[self.scores["seed"] == MEAN]
+
+    @property
+    def final(self) -> pd.DataFrame:
+        """The means at the last epoch that any fit has reached."""
+        return self.means[self.means["epoch"] == self.means["epoch"].max()]
+
+
+def load_series(run: RunPaths) -> list[SeriesResults]:
+    grouped: dict[str, list[tuple[FitPaths, dict[str, Any]]]] = defaultdict(list)
+    for paths in run.fits():
+        record = read_record(paths.record)
+        grouped[record["series"] + ("" if record["step"] is None else "-by-step")].append((paths, record))
+    return [_series(name, fits) for name, fits in grouped.items()]
+
+
+def _series(name: str, fits: list[tuple[FitPaths, dict[str, Any]]]) -> SeriesResults:
+    frames = [frame for paths, record in fits for frame in _predictions(paths, record)]
+    rows = []
+    for point, predictions in pd.concat(frames).groupby(_POINT, sort=False) if frames else ():
+        rows += [dict(zip(_POINT, point, strict=True)) | row for row in _scores(predictions)]
+    scores = pd.DataFrame(rows)
+    if frames:
+        scores = scores.sort_values(["step", "epoch"], kind="stable")
+        scores["step"] = scores["step"].astype("Int64").replace(_NO_STEP, pd.NA)
+    return SeriesResults(
+        name,
+        fits[0][1],
+        scores,
+        [record["step"] for _, record in fits],
+        sum(not paths.model.is_dir() for paths, _ in fits),
+    )
+
+
+def _scores(predictions: pd.DataFrame) -> list[dict[str, Any]]:
+    variants = dict(list(predictions.groupby("variant", sort=False)))
+    rows = []
+    for variant, of_variant in variants.items():
+        seeds = of_variant["seed"].nunique()
+        groups = [(MEAN, of_variant), *(of_variant.groupby("seed") if seeds > 1 else ())]
+        for seed, group in groups:
+            about = {"variant": variant, "seed": str(seed), "seeds": group["seed"].nunique()}
+            rows.append(about | asdict(Score.of(group)) | {"train_loss": group["train_loss"].mean()})
+    both = set.intersection(*(set(each["seed"]) for each in variants.values())) if len(variants) == 2 else ()
+    if both and predictions["correct"].notna().all():
+        gap = paired_difference(variants[FULL], variants[ENDINGS_ONLY])
+        numbers = {"examples": gap.items, "accuracy": gap.estimate, "low": gap.low, "high": gap.high}
+        rows.append({"variant": DIFFERENCE, "seed": MEAN, "seeds": len(both), "one_class": False, **numbers})
+    return rows
+
+
+def _predictions(paths: FitPaths, record: dict[str, Any]) -> list[pd.DataFrame]:
+    sizes = {each["name"]: each["examples"] for each in record["sets"] if each["role"] != "train"}
+    frames = []
+    lines = read_metrics(paths)
+    if paths.model.is_dir() and len(lines) != record["shared"]["epochs"]:
+        raise UserError(f"{paths.metrics} is missing or cut short. Restore it from a copy.")
+    for line in lines:
+        # A file may have been renamed since; the order of the sets is fixed.
+        for (name, size), written_as in zip(sizes.items(), line["sets"], strict=False):
+            path = paths.predictions(written_as, line["epoch"])
+            try:
+                frame = pd.DataFrame(map(json.loads, path.read_bytes().splitlines()))
+                if frame["example"].tolist() != list(range(size)):
+                    raise ValueError("it does not hold every example once")
+            except (OSError, ValueError, KeyError) as error:
+                raise UserError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+            about = {
+                "step": _NO_STEP if record["step"] is None else record["step"],
+                "variant": ENDINGS_ONLY if record["endings_only"] else FULL,
+                "seed": record["seed"],
+                "set": name,
+            }
+            frames.append(frame.assign(**about, epoch=line["epoch"], train_loss=line["train_loss"]))
+    return frames

@@ -1,0 +1,159 @@
+"""Fine-tuning in the report: findings, figures and a table."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from analysis.accuracy import percentage
+from analysis.content import Finding, Plate, Section, Table, counted, file_name
+from analysis.drawing import GREY, PALETTE, add_legend, grid, plot_band
+from analysis.fits import DIFFERENCE, ENDINGS_ONLY, FULL, MEAN, SeriesResults
+
+_ONE_CLASS = "predicts one class for everything"
+
+
+def series_section(series: SeriesResults) -> Section:
+    return Section(
+        title=f"Fine-tuning: {series.name}",
+        design=_design(series),
+        findings=list(_findings(series)),
+        caveats=_caveats(series),
+        plates=[] if series.final["accuracy"].isna().all() else list(_plates(series)),
+        tables=[_table(series)],
+    )
+
+
+def _design(series: SeriesResults) -> str:
+    shared, train = series.record["shared"], series.record["sets"][0]
+    model = "Each checkpoint" if series.on_checkpoints else file_name(series.record["model"])
+    return (
+        f"{model} on {counted(train['examples'], 'example')} of {file_name(train['source'])}, "
+        f"{counted(series.epochs, 'epoch')} in batches of {shared['batch_size']} at rate "
+        f"{shared['learning_rate']:g}, {counted(int(series.scores['seeds'].max()), 'seed')}"
+    )
+
+
+def _at_last_step(series: SeriesResults, scores: pd.DataFrame) -> pd.DataFrame:
+    return scores[scores["step"] == series.final["step"].max()] if series.on_checkpoints else scores
+
+
+def _accuracy(row: pd.Series) -> str:
+    if math.isnan(row["accuracy"]):
+        return "no labels"
+    text = percentage(row["accuracy"], row["low"], row["high"]).replace("-", "\N{MINUS SIGN}")
+    return text.replace("%", " points") if row["variant"] == DIFFERENCE else text
+
+
+def _findings(series: SeriesResults) -> Iterator[Finding]:
+    for name, rows in _at_last_step(series, series.final).groupby("set", sort=False):
+        variants = {row["variant"]: row for _, row in rows.iterrows()}
+        if (full := variants.get(FULL)) is None:
+            continue
+        origin = f", from step {full['step']:,}," if series.on_checkpoints else ""
+        after, size = f"After epoch {full['epoch']}{origin}", counted(full["examples"], "example")
+        if math.isnan(full["accuracy"]):
+            yield Finding(f"{name} has no labels, so no accuracy.", f"{after} {size} have predictions.")
+            continue
+        evidence = f"{after} accuracy is {_accuracy(full)} on {size}; chance is {full['chance']:.1%}."
+        yield Finding(f"On {name}, the model {_against_chance(full)}.", evidence)
+        if (gap := variants.get(DIFFERENCE)) is not None:
+            alone = variants[ENDINGS_ONLY]
+            yield Finding(
+                f"On {name}, a model that sees only the endings {_against_chance(alone)}.",
+                f"It scores {_accuracy(alone)}. Example by example, the context adds {_accuracy(gap)}.",
+            )
+
+
+def _against_chance(row: pd.Series) -> str:
+    if row["one_class"]:
+        return _ONE_CLASS
+    if row["low"] > row["chance"]:
+        return "does better than chance"
+    return "does worse than chance" if row["high"] < row["chance"] else "is not shown to differ from chance"
+
+
+def _caveats(series: SeriesResults) -> list[str]:
+    final, notes = series.final, []
+    if flagged := int(final["one_class"].sum()):
+        notes.append(f"In {counted(flagged, 'result')} the model {_ONE_CLASS}; the table marks them.")
+    for name, most in final.groupby("set", sort=False)["truncated"].max().items():
+        if most:
+            notes.append(f"In {name}, {counted(int(most), 'example')} had to be cut to fit the model.")
+    if final["seeds"].max() == 1:
+        notes.append(
+            "With one seed, the intervals allow for the choice of examples but not for training's luck."
+        )
+    return notes
+
+
+def _plates(series: SeriesResults) -> Iterator[Plate]:
+    if series.on_checkpoints:
+        figure, (axes,) = grid(rows=1, columns=1)
+        _plot_accuracy(axes, series.final, "step")
+        add_legend(figure)
+        caption = "The paper's figure 4: accuracy after fine-tuning each checkpoint, with 95% intervals."
+        yield Plate(f"finetune-{series.name}", "Accuracy by pre-training step", caption, figure)
+
+    scores = _at_last_step(series, series.means)
+    figure, (accuracy, loss) = grid(rows=1, columns=2, x_label="epoch")
+    _plot_accuracy(accuracy, scores, "epoch")
+    for style, curve in _curves(scores):
+        loss.plot(curve["epoch"], curve["loss"], **style)
+    training = scores[scores["variant"] == FULL].drop_duplicates("epoch")
+    loss.plot(training["epoch"], training["train_loss"], "x-", color="black", label="training loss")
+    loss.set(ylabel="loss (nats)", xlim=(0.5, series.epochs + 0.5))
+    add_legend(figure)
+    of_what = ", for the last checkpoint" if series.on_checkpoints else ""
+    caption = f"The essay's figures 9 and 10{of_what}. Bands are 95% intervals; dotted lines are chance."
+    yield Plate(f"finetune-{series.name}-epochs", "Accuracy and loss by epoch", caption, figure)
+
+
+def _curves(scores: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    scores = scores[(scores["variant"] != DIFFERENCE) & scores["accuracy"].notna()]
+    names = list(scores["set"].unique())
+    for (name, variant), curve in scores.groupby(["set", "variant"], sort=False):
+        color = PALETTE[names.index(name) % len(PALETTE)]
+        if variant == FULL:
+            yield {"color": color, "marker": "o", "label": name}, curve
+        else:
+            yield {"color": color, "marker": "s", "linestyle": "--", "label": f"{name}, {variant}"}, curve
+
+
+def _plot_accuracy(axes: Axes, scores: pd.DataFrame, x: str) -> None:
+    curves = list(_curves(scores))
+    for number, (style, curve) in enumerate(curves):
+        if x == "epoch" and len(curve) == 1:  # Lone points stand side by side, or their bars would merge.
+            curve = curve.assign(epoch=curve["epoch"] + 0.4 * (number + 0.5) / len(curves) - 0.2)
+        plot_band(axes, curve.assign(estimate=curve["accuracy"]), style, x)
+        axes.axhline(curve["chance"].iloc[0], color=style["color"], linestyle=":", linewidth=1)
+    if not (flagged := scores[scores["one_class"]]).empty:
+        marks = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": "", "color": GREY}
+        axes.plot(flagged[x], flagged["accuracy"], label=_ONE_CLASS, **marks)  # type: ignore[arg-type]
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set_ylabel("accuracy")
+
+
+def _table(series: SeriesResults) -> Table:
+    scores, by = series.scores, "step" if series.on_checkpoints else "epoch"
+    scores = scores[scores["epoch"] == scores["epoch"].max()] if series.on_checkpoints else scores
+    names, has_seeds = list(scores["set"].unique()), scores["seeds"].max() > 1
+    rows = []
+    for (place, variant, seed), group in scores.groupby([by, "variant", "seed"], sort=False):
+        cells = {row["set"]: _accuracy(row) + " \N{DAGGER}" * row["one_class"] for _, row in group.iterrows()}
+        label = variant if seed == MEAN else f"{variant}, seed {seed}"
+        rows.append([f"{place:,}", label, *(cells.get(name, "") for name in names)])
+    chance = scores.groupby("set")["chance"].max()
+    rows.append(
+        ["", "chance", *("" if math.isnan(chance[name]) else f"{chance[name]:.1%}" for name in names)]
+    )
+    caption = "Intervals are clustered by video, dialogue or subject where the data has them."
+    if has_seeds:
+        caption += " A row with no seed is the mean over seeds, and allows for their variation."
+    if scores["one_class"].any():
+        caption += f" \N{DAGGER} The model {_ONE_CLASS} (99% or more)."
+    title = "Accuracy by checkpoint (the paper's table 2)" if series.on_checkpoints else "Accuracy by epoch"
+    return Table(title, caption, [by.capitalize(), "Model", *names], rows)

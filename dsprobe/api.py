@@ -1,0 +1,43 @@
+"""The Python interface."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from analysis.parts import read_observations
+from analysis.schema import DEFAULT_EXPERIMENT
+from dsprobe import study
+from dsprobe.request import Request
+
+Name = str | PathLike[str]
+
+
+def probe(
+    model: Name | Sequence[Name],
+    facts: Name | pd.DataFrame | None = None,
+    *,
+    corpus: Name | Sequence[Name] | None = None,
+    run: Name | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Do what `dsprobe intervene --model` does, and return the observations, for `analysis.estimates`.
+
+    `settings` are those of `--set`, such as {"trials.repeats": 2}. With `run`, the work is kept in that
+    folder, and a second call goes on from there. Bad input raises `dsprobe.UserError`.
+    """
+    with tempfile.TemporaryDirectory(prefix="dsprobe-") as scratch:
+        if isinstance(facts, pd.DataFrame):
+            table, facts = facts, Path(scratch) / "facts.jsonl"
+            table.to_json(facts, orient="records", lines=True)
+        given = {"facts.source": facts and fspath(facts), "corpus.sources": corpus and _names(corpus)}
+        request = Request(run=Path(run or Path(scratch) / "run"), settings=settings or {}, flags=given)
+        paths = study.intervene(request, DEFAULT_EXPERIMENT, _names(model))
+        return read_observations(paths, paths.experiment(DEFAULT_EXPERIMENT))
+
+
+def _names(given: Name | Sequence[Name]) -> list[str]:
+    return [fspath(given)] if isinstance(given, str | PathLike) else [fspath(each) for each in given]

@@ -1,0 +1,1 @@
+"""Optimizer state that other trainers wrote."""

@@ -1,0 +1,20 @@
+"""Which parameters take weight decay."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+
+def decay_groups(model: nn.Module, decays: Mapping[str, float] | None = None) -> list[dict[str, Any]]:
+    """By `decays`, if another trainer chose them. Otherwise the vectors (biases and norms) take none."""
+    named = dict(model.named_parameters())
+    if decays is not None:
+        return [
+            {"params": [named[name] for name in named if decays[name] == decay], "weight_decay": decay}
+            for decay in sorted({decays[name] for name in named})
+        ]
+    return [
+        {"params": [parameter for parameter in named.values() if parameter.ndim > 1]},
+        {"params": [parameter for parameter in named.values() if parameter.ndim <= 1], "weight_decay": 0.0},
+    ]

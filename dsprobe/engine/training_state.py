@@ -1,0 +1,46 @@
+"""Weights and Adam's state, apart from any engine."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    """fp32 tensors by parameter name, the same whatever the precision and the number of ranks."""
+
+    weights: dict[str, Tensor]
+    moments: dict[str, dict[str, Tensor]]  # by moment, then by name
+    step: int  # batches seen
+    adam_step: int  # updates applied, which is fewer after an overflow
+    loss_scaler: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SavedOptimizer:
+    """What a trainer left beside a model."""
+
+    state: TrainingState
+    settings: dict[str, Any]  # those of the recipe's training section that it decides
+    decays: dict[str, float] | None = None  # by parameter name, unless dsprobe's own rule holds
+
+
+def initial_state(model: nn.Module) -> TrainingState:
+    """Take this before the engine starts, which in fp16 would round the weights."""
+    weights = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
+    zero = torch.zeros(())
+    zeros = {name: zero.expand_as(weight) for name, weight in weights.items()}
+    return TrainingState(weights, dict.fromkeys(MOMENTS, zeros), step=0, adam_step=0)
+
+
+def tensors_sha256(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].detach().contiguous().numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,60 @@
+"""What is known to be true, so that no control or novel object is."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+
+from dsprobe.facts import wordnet
+from dsprobe.facts.items import IS_A, Item, Triple
+
+
+class Knowledge:
+    """A source's true triples, with or without WordNet's. Case does not tell words apart."""
+
+    def __init__(self, true_triples: Iterable[Triple], use_wordnet: bool) -> None:
+        self._use_wordnet = use_wordnet
+        self._objects: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._children: dict[str, set[str]] = defaultdict(set)
+        for subject, relation, ending in true_triples:
+            self._objects[subject.casefold(), relation.casefold()].add(ending)
+            if relation == IS_A:
+                self._children[ending].add(subject)
+        if use_wordnet:
+            wordnet.load()
+        self.siblings = cache(self._siblings)
+        self.objects_of = cache(self._objects_of)
+        self._true_of = cache(self._find_true_of)
+
+    def holds(self, item: Item, relation: str, word: str) -> bool:
+        """Is it true of the item's member or class, or one of the item's own words?"""
+        own_words = {item.member.casefold(), item.category.casefold(), item.object.casefold()}
+        word = word.casefold()
+        return word in own_words or word in self._true_of(item.member, item.category, relation)
+
+    def _listed(self, subject: str, relation: str) -> set[str]:
+        return self._objects[subject.casefold(), relation.casefold()]
+
+    def _siblings(self, member: str, category: str) -> set[tuple[str, str]]:
+        if self._use_wordnet:
+            return wordnet.siblings(member, category)
+        return {(child, "") for parent in self._listed(category, IS_A) for child in self._children[parent]}
+
+    def _objects_of(self, sibling: str, synset: str, relation: str) -> set[str]:
+        listed = self._listed(sibling, relation)
+        if not synset:
+            return listed
+        # A triple is about a word, not a sense: the sweater who is a worker has no collar.
+        if not wordnet.is_first_sense(sibling, synset):
+            listed = listed & wordnet.true_of_sense(synset, relation)
+        return listed | wordnet.own_objects(synset, relation)
+
+    def _find_true_of(self, member: str, category: str, relation: str) -> set[str]:
+        """Errs towards true, which costs a control at worst."""
+        subjects = {member, category} | self._listed(member, IS_A) | self._listed(category, IS_A)
+        endings: set[str] = set()
+        if self._use_wordnet:
+            subjects |= wordnet.classes_above(member, category)
+            endings = wordnet.true_of(member, relation) | wordnet.true_of(category, relation)
+        endings.update(*(self._listed(subject, relation) for subject in subjects))
+        # Who desires "eat well" desires "eat", and a "woody plant" is a "plant".
+        return {word.casefold() for ending in endings for word in (ending, *ending.split())}

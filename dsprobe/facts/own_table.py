@@ -1,0 +1,68 @@
+"""A researcher's own table of facts."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dsprobe.facts.items import IS_A, FactSet, Item, Tally
+from dsprobe.facts.wording import OBJECT, SUBJECT
+from dsprobe.tables import Row, read_table
+
+REQUIRED = ("member", "category", "relation", "object")
+COLUMNS = (*REQUIRED, "sibling", "control", "template")
+
+
+def read(path: Path, tally: Tally) -> FactSet:
+    items = tally.note("rows", [_item(row, tally) for row in read_table(path, COLUMNS)])
+    for columns in (("category", "sibling"), ("object", "control"), ("relation",)):
+        items = _with_one_spelling(items, columns, tally)
+    triples = {
+        triple
+        for item in items
+        for triple in [
+            (item.member, IS_A, item.category),
+            (item.member, item.relation, item.object),
+            (item.category, item.relation, item.object),
+        ]
+    }
+    return FactSet(items, frozenset(triples), "table")
+
+
+def _with_one_spelling(items: list[Item], columns: Sequence[str], tally: Tally) -> list[Item]:
+    """Or "Bird" and "bird" would count as two independent classes. The commonest spelling stands."""
+    counts = Counter(getattr(item, column) for item in items for column in columns)
+    spellings = {word.casefold(): word for word in sorted(counts, key=lambda word: (counts[word], word))}
+    respelt = []
+    for item in items:
+        words = {column: spellings[getattr(item, column).casefold()] for column in columns}
+        for column, word in words.items():
+            if word != getattr(item, column):
+                tally.remark(item, f'"{getattr(item, column)}" is taken as "{word}", as in other rows.')
+        respelt.append(replace(item, **words))
+    return respelt
+
+
+def _item(row: Row, tally: Tally) -> Item:
+    row.require(*REQUIRED)
+    row.refuse_misspelt(COLUMNS)
+    words = {column: row.text(column) for column in COLUMNS}
+    words["relation"] = words["relation"] or words["template"]
+    if empty := [column for column in REQUIRED if not words[column]]:
+        raise row.fault(f"{empty[0]} is empty. Fill it in on every row, or take the row out.")
+    # "has an" and "has a" are one relation, whose article follows the object.
+    words["relation"] = re.sub(r" an$", " a", words["relation"])
+
+    template = words["template"]
+    if not template and (SUBJECT in words["relation"] or OBJECT in words["relation"]):
+        template = words["relation"]
+    if template and (SUBJECT not in template or template.count(OBJECT) != 1):
+        raise row.fault(f"a template needs {SUBJECT} and one {OBJECT}, as in: A {SUBJECT} eats {OBJECT}.")
+    lacks_full_stop = bool(template) and not re.search(r"[.!?。]['\"”)]?$", template)
+    item = Item(**words | {"template": template + "." * lacks_full_stop}, place=row.place)
+    if lacks_full_stop:
+        tally.remark(
+            item, "the template has no full stop, which a model would predict instead. One is added."
+        )
+    return item

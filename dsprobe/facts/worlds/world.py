@@ -1,0 +1,38 @@
+"""What a generated world is."""
+
+import json
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from analysis.atomic import replacing
+from dsprobe.facts.items import FactSet
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    facts: FactSet
+    documents: Callable[[], Iterator[str]]
+
+    def write_corpus(self, path: Path) -> None:
+        with replacing(path) as draft:
+            draft.write_bytes(
+                "".join(json.dumps({"text": text}) + "\n" for text in self.documents()).encode()
+            )
+
+
+class Draws:
+    """From `random()` alone, the one sequence that Python promises to keep in every version."""
+
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(seed).random
+
+    def pick(self, choices: Sequence[T]) -> T:
+        return choices[int(self._random() * len(choices))]
+
+    def shuffled(self, things: Iterable[T]) -> list[T]:
+        return sorted(things, key=lambda _: self._random())

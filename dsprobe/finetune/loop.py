@@ -1,0 +1,140 @@
+"""The fine-tuning loop."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from accelerate import Accelerator
+
+from analysis.accuracy import Score, describe_score
+from analysis.schema import RunPaths, read_metrics
+from dsprobe.console import progress, say
+from dsprobe.engine.ranks import Ranks
+from dsprobe.errors import UserError
+from dsprobe.finetune.encoding import Encoded, encode_examples
+from dsprobe.finetune.examples import ExampleSet
+from dsprobe.finetune.fits import Fit, Series
+from dsprobe.finetune.learner import Learner, accelerating
+from dsprobe.finetune.models import save_model, starting_model
+from dsprobe.finetune.predictions import Prediction, predict, write_lines
+from dsprobe.machine import device_name
+from dsprobe.model.pretrained import longest_input
+from dsprobe.recipe import TaskSettings
+from dsprobe.seeds import generator
+from dsprobe.stopping import Stopped, stopping_when_ready
+
+
+def finetune_series(run: RunPaths, series: Series, ranks: Ranks) -> None:
+    """Every fit that is not complete."""
+    fits = [fit for fit in series.fits(run) if not fit.paths.model.is_dir()]
+    if not fits:
+        say(f"Fine-tuning is complete ({series.name}).")
+        return
+    with accelerating(ranks, series.recipe.finetune) as accelerator:
+        for fit in fits:
+            _finetune(fit, accelerator, ranks)
+
+
+def _finetune(fit: Fit, accelerator: Accelerator, ranks: Ranks) -> None:
+    task, settings, data, paths = fit.series.settings, fit.series.recipe.finetune, fit.series.data, fit.paths
+    model, tokenizer = starting_model(fit)
+    length = min(task.length, longest_input(model))
+
+    def encoded(each: ExampleSet) -> list[Encoded]:
+        examples = [example.without_context() if fit.endings_only else example for example in each.examples]
+        rows = encode_examples(tokenizer, examples, length)
+        if truncated := sum(row.is_truncated for row in rows):
+            say(f"{truncated:,} of the {len(rows):,} examples of {each.name} are cut to {length} tokens.")
+        return rows
+
+    _announce(fit, accelerator)
+    train = encoded(data.train)
+    scored, transfer = ({each.name: encoded(each) for each in sets} for sets in (data.eval, data.transfer))
+    learner = Learner(accelerator, model, task, settings)
+    done: dict[str, Any] = (
+        learner.load(paths.resume) if paths.resume.is_file() else {"step": 0, "epoch_loss": 0.0}
+    )
+    epoch_loss = torch.tensor(done["epoch_loss"], dtype=torch.float64, device=accelerator.device)
+    epoch_steps = math.ceil(len(train) / task.batch_size)
+    steps = task.epochs * epoch_steps
+
+    with progress("Fine-tuning", steps, done["step"]) as advance, stopping_when_ready() as stop:
+        for step in range(done["step"] + 1, steps + 1):
+            epoch, place = divmod(step - 1, epoch_steps)
+            if place == 0 or step == done["step"] + 1:
+                order = generator("epoch", fit.seed, epoch).permutation(len(train))
+            batch = [train[index] for index in order[place * task.batch_size :][: task.batch_size]]
+            epoch_loss += accelerator.reduce(learner.backward(batch, fit.seed, step), "sum")
+            learner.step(scheduled_rate(task, step - 1, steps))
+            advance(1, f"epoch {epoch + 1}")
+
+            ends_epoch = place + 1 == epoch_steps
+            (signal,) = ranks.highest(stop.number)
+            if not (ends_epoch or signal or step % settings.save_every == 0):
+                continue
+            if not epoch_loss.isfinite():
+                raise UserError("The loss is not finite. Start another series with a lower learning_rate.")
+            if ends_epoch:
+                sets = scored | transfer if step == steps else scored
+                predictions = {
+                    name: predict(accelerator, learner.scorer, rows, settings.micro_batch_size, advance)
+                    for name, rows in sets.items()
+                }
+                if accelerator.is_main_process:
+                    _record_epoch(fit, epoch + 1, predictions, train, float(epoch_loss))
+                epoch_loss.zero_()
+            if step < steps and accelerator.is_main_process:
+                learner.save(paths.resume, {"step": step, "epoch_loss": float(epoch_loss)})
+            if signal and step < steps:
+                ranks.highest(0)  # A launcher kills the other processes as soon as one has left.
+                raise Stopped(signal, f" and saved at step {step:,}")
+    if accelerator.is_main_process:
+        save_model(fit, model, tokenizer)
+        paths.resume.unlink(missing_ok=True)
+    if signal := ranks.highest(stop.number)[0]:
+        raise Stopped(signal)
+
+
+def scheduled_rate(task: TaskSettings, updates_done: int, steps: int) -> float:
+    """Linear up, then linear down to 0."""
+    warmup = math.ceil(task.warmup_share * steps)
+    share = updates_done / warmup if updates_done < warmup else (steps - updates_done) / (steps - warmup)
+    return task.learning_rate * share
+
+
+def _announce(fit: Fit, accelerator: Accelerator) -> None:
+    is_mixed = accelerator.native_amp  # Accelerate drops fp16 on a CPU without a word.
+    precision = accelerator.mixed_precision if is_mixed else "fp32"
+    engine = {"processes": accelerator.num_processes, "device": device_name(), "precision": precision}
+    train = fit.series.data.train
+    say(
+        f"{'Resuming' if fit.paths.resume.is_file() else 'Starting'} {fit.paths.root.name}: {fit.model} on "
+        f"{len(train.examples):,} examples of {train.source}, {engine['processes']} x {engine['device']}, "
+        f"{precision}."
+    )
+    if accelerator.is_main_process:
+        fit.write_record(engine)
+
+
+def _record_epoch(
+    fit: Fit,
+    epoch: int,
+    predictions: dict[str, list[Prediction]],
+    train: Sequence[Encoded],
+    summed_loss: float,
+) -> None:
+    line: dict[str, Any] = {
+        "epoch": epoch,
+        "train_loss": summed_loss / len(train),
+        "train_truncated": sum(row.is_truncated for row in train),
+        "sets": {},
+    }
+    say(f"Epoch {epoch}: training loss {line['train_loss']:.3f}")
+    for name, predicted in predictions.items():
+        write_lines(fit.paths.predictions(name, epoch), predicted)
+        score = Score.of(pd.DataFrame(predicted))
+        line["sets"][name] = score.as_json()
+        say(f"  {name}: {describe_score(score)}")
+    write_lines(fit.paths.metrics, [*read_metrics(fit.paths)[: epoch - 1], line])

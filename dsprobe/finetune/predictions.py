@@ -1,0 +1,59 @@
+"""Scoring a set: every example once, however many processes share the work."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object
+
+from analysis.atomic import replacing
+from dsprobe.console import Advance
+from dsprobe.errors import UserError
+from dsprobe.finetune.encoding import Encoded
+from dsprobe.finetune.scorer import Scorer
+
+Prediction = dict[str, Any]
+
+
+@torch.no_grad()
+def predict(
+    accelerator: Accelerator, scorer: Scorer, examples: Sequence[Encoded], micro_batch: int, advance: Advance
+) -> list[Prediction]:
+    """A collective."""
+    by_length = sorted(range(len(examples)), key=lambda number: examples[number].length)
+    own = by_length[accelerator.process_index :: accelerator.num_processes]
+    predictions = []
+    for start in range(0, len(own), micro_batch):
+        advance(0, f"scoring, {start / len(own):.0%} of a set")
+        numbers = own[start : start + micro_batch]
+        logp = scorer([examples[number] for number in numbers]).cpu().double()
+        predictions += [_prediction(n, examples[n], row) for n, row in zip(numbers, logp, strict=True)]
+    predictions = sorted(gather_object(predictions), key=lambda prediction: prediction["example"])
+    if any(prediction["prediction"] is None for prediction in predictions):
+        raise UserError("The model's scores are not finite. Start another series with a lower learning_rate.")
+    return predictions
+
+
+def _prediction(number: int, encoded: Encoded, logp: torch.Tensor) -> Prediction:
+    example = encoded.example
+    logp, answers = logp[: example.options], list(example.answers)
+    choice = int(logp.argmax()) if logp.isfinite().all() else None
+    return {
+        "example": number,
+        "id": example.id,
+        "cluster": example.cluster,
+        "prediction": choice,
+        "probabilities": [round(value, 6) for value in logp.exp().tolist()],
+        "answers": answers,
+        "correct": choice in answers if answers else None,
+        "loss": -float(logp[answers].logsumexp(0)) if answers else None,
+        "truncated": encoded.is_truncated,
+    }
+
+
+def write_lines(path: Path, records: Sequence[dict[str, Any]]) -> None:
+    with replacing(path) as draft:
+        draft.write_text("".join(json.dumps(record) + "\n" for record in records))

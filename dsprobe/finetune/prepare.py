@@ -1,0 +1,33 @@
+"""Everything that is checked before the first update of a fine-tuning."""
+
+from analysis.schema import RunPaths
+from dsprobe.errors import UserError
+from dsprobe.finetune.fits import Series
+from dsprobe.finetune.models import starting_model
+from dsprobe.recipe import Recipe
+from dsprobe.recipe_files import differences, load_recipe
+from dsprobe.request import Request
+from dsprobe.runs import Manifest, mark_as_newest, require_checkpoints
+
+
+def requested_series(request: Request, run: RunPaths, task: str, name: str, on_checkpoints: bool) -> Series:
+    if request.recipe:
+        base = load_recipe(request.recipe)
+    else:
+        base = Manifest.read(run).recipe if on_checkpoints else Recipe()
+    recipe = request.apply_to(base)
+    unused = (each.model_dump(exclude={task, "finetune", "model"}) for each in (base, recipe))
+    if changed := differences(*unused):
+        raise UserError(f"This takes only {task}.* and finetune.* settings ({changed[0]}). Leave it out.")
+    if on_checkpoints and f"{task}.model" in request.changes:
+        raise UserError("--checkpoints takes the run's own models. Leave out either it or --model.")
+    return Series.read(name, task, recipe, on_checkpoints)
+
+
+def prepare_series(run: RunPaths, series: Series) -> None:
+    if series.on_checkpoints:
+        require_checkpoints(run)
+    series.require_same_as_stored(run)
+    if not series.on_checkpoints:
+        starting_model(series.fits(run)[0])
+    mark_as_newest(run)

@@ -1,0 +1,116 @@
+"""The tasks, and reading their data from files, the hub, their makers or the generated world."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoModelForMultipleChoice, AutoModelForSequenceClassification
+
+from dsprobe.errors import UserError
+from dsprobe.facts import leap_of_thought
+from dsprobe.finetune import generated, multiple_choice, true_or_false
+from dsprobe.finetune.examples import Example, ExampleSet, check_answers
+from dsprobe.hub import DataSet
+from dsprobe.recipe import GENERATED_WORLD, LEAP_OF_THOUGHT, TaskSettings
+from dsprobe.seeds import generator
+from dsprobe.tables import Row, read_table
+
+_OTHER_DATA = "give files with --train and --eval, or try generated questions with --recipe demo."
+_LEAP_OF_THOUGHT_FIX = (
+    "give it with --train or --eval (in a study, lot.train, lot.eval or finetune.tasks=[])."
+)
+
+
+@dataclass(frozen=True)
+class Task:
+    columns: Collection[str]
+    read_example: Callable[[Row], Example]
+    generate: Callable[[str], list[Example]]
+    scored_parts: Sequence[str]
+    model_class: Any
+    head_options: dict[str, Any]
+
+
+TASKS = {
+    "swag": Task(
+        multiple_choice.COLUMNS,
+        multiple_choice.read_example,
+        generated.multiple_choice,
+        ["generated"],
+        AutoModelForMultipleChoice,
+        {},
+    ),
+    "lot": Task(
+        true_or_false.COLUMNS,
+        true_or_false.read_example,
+        generated.true_or_false,
+        ["explicit", "implicit", "statement-only"],
+        AutoModelForSequenceClassification,
+        {"id2label": {0: "false", 1: "true"}, "label2id": {"false": 0, "true": 1}},
+    ),
+}
+
+
+@dataclass(frozen=True)
+class TaskData:
+    train: ExampleSet
+    eval: list[ExampleSet]  # scored after every epoch
+    transfer: list[ExampleSet]  # scored after the last
+
+    @property
+    def sets(self) -> list[ExampleSet]:
+        return [self.train, *self.eval, *self.transfer]
+
+
+def read_data(task: Task, settings: TaskSettings) -> TaskData:
+    # The small sets first, so that a fault in one is found at once.
+    scored = [each for source in settings.eval for each in _read(task, source, for_training=False)]
+    transfer = [each for source in settings.transfer for each in _read(task, source, for_training=False)]
+    (train,) = _read(task, settings.train, for_training=True)
+    if not train.examples[0].answers:
+        raise UserError(f"{train.source} has no labels to learn from. Give a labelled file with --train.")
+    if settings.train_rows:
+        chosen = generator("train rows").permutation(len(train.examples))[: settings.train_rows]
+        train = replace(train, examples=[train.examples[index] for index in sorted(chosen)])
+    named = _with_distinct_names([*scored, *transfer])
+    return TaskData(train, named[: len(scored)], named[len(scored) :])
+
+
+def _read(task: Task, source: str, for_training: bool) -> Iterator[ExampleSet]:
+    parts = ["train"] if for_training else task.scored_parts
+    path = Path(source).expanduser()
+    if source == GENERATED_WORLD:
+        yield from (ExampleSet(part, source, task.generate(part)) for part in parts)
+    elif source == LEAP_OF_THOUGHT and task is TASKS["lot"]:
+        for part in parts:
+            rows = read_table(leap_of_thought.download(part, _LEAP_OF_THOUGHT_FIX), task.columns)
+            yield _from_rows(task, part, source, rows)
+    elif not path.exists() and (data_set := DataSet.named(source)):
+        split = data_set.split or ("train" if for_training else "validation")
+        records = data_set.rows(data_set.current_revision(_OTHER_DATA), split, _OTHER_DATA)
+        rows = [Row.of(f"{source}, {split} row {n}", record) for n, record in enumerate(records, start=1)]
+        yield _from_rows(task, f"{Path(data_set.name).name}-{split}", source, rows)
+    else:
+        known = (part for part, (name, _) in leap_of_thought.FILES.items() if name == path.name)
+        yield _from_rows(task, next(known, path.name.split(".")[0]), source, read_table(path, task.columns))
+
+
+def _from_rows(task: Task, name: str, source: str, rows: list[Row]) -> ExampleSet:
+    if not rows:
+        raise UserError(f"{source} has no examples. Check the file.")
+    examples = [task.read_example(row) for row in rows]
+    check_answers(rows, examples)
+    return ExampleSet(name, source, examples)
+
+
+def _with_distinct_names(sets: Sequence[ExampleSet]) -> list[ExampleSet]:
+    """A set's name goes into file names."""
+    named: dict[str, ExampleSet] = {}
+    for each in sets:
+        name = re.sub(r"[^\w-]+", "_", each.name)[:80] or "set"
+        while name in named:
+            name += "-2"
+        named[name] = replace(each, name=name)
+    return list(named.values())

@@ -1,0 +1,120 @@
+"""Everything that is checked or made before the first trial. A refusal changes nothing that a run holds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from analysis.parts import read_cooccurrence, read_step
+from analysis.schema import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
+from dsprobe.corpus.batches import Corpus
+from dsprobe.corpus.build import make_store
+from dsprobe.errors import UserError
+from dsprobe.facts.cloze import Reader
+from dsprobe.intervene.cooccurrence import write_cooccurrence
+from dsprobe.intervene.experiment import Experiment, design_unless_stored, require_unchanged, with_experiment
+from dsprobe.intervene.released import Released, inspect_series
+from dsprobe.recipe import Recipe
+from dsprobe.recipe_files import differences, load_recipe
+from dsprobe.records import file_sha256, write_record
+from dsprobe.request import Request
+from dsprobe.run_corpus import locate_corpus
+from dsprobe.runs import Manifest, mark_as_newest, require_checkpoints
+
+_FOR_MODELS: dict[str, Any] = {
+    "facts": True,
+    "trials": True,
+    "corpus": True,
+    "model": {"tokenizer"},
+    "training": {"length", "mask_rate", "betas", "eps", "weight_decay", "clipping"},
+}
+
+
+def prepare_experiment(
+    request: Request, run: RunPaths, paths: ExperimentPaths, models: Sequence[str]
+) -> None:
+    stored = Experiment.read(paths) if paths.record.is_file() else None
+    if models or (stored and stored.released):
+        _prepare_released(request, run, paths, models, stored)
+    else:
+        _prepare_own(request, run, paths)
+    for step in paths.started_steps():
+        read_step(run, paths, step, columns=[])  # New parts must not join damaged or outdated ones.
+    mark_as_newest(run)
+
+
+def _prepare_own(request: Request, run: RunPaths, paths: ExperimentPaths) -> None:
+    require_checkpoints(run)
+    # A new experiment is a variation on the main one.
+    base = with_experiment(
+        with_experiment(Manifest.read(run).recipe, run.experiment(DEFAULT_EXPERIMENT)), paths
+    )
+    recipe = _apply(request, base, {"facts": True, "trials": True}, "facts.* and trials.*")
+    if not run.tokens.is_dir():
+        raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare --run {run.root}`.")
+    corpus = Corpus.open(run.tokens, recipe)
+    if experiment := design_unless_stored(paths, recipe, Reader(corpus.tokenizer, recipe.facts.rules)):
+        experiment.write(paths)
+    if not read_cooccurrence(paths):
+        write_cooccurrence(paths.cooccurrence, Experiment.read(paths).items, corpus.store, corpus.tokenizer)
+        write_record(paths.cooccurrence_record, {"sha256": file_sha256(paths.cooccurrence)})
+
+
+def _prepare_released(
+    request: Request, run: RunPaths, paths: ExperimentPaths, models: Sequence[str], stored: Experiment | None
+) -> None:
+    if stored and not stored.released:
+        raise UserError(f"{paths.root} probes the run's own checkpoints. Give the models another --name.")
+    before = stored.released if stored else None
+    base = before.recipe if before else load_recipe("released")
+    recipe = _apply(
+        request, base, _FOR_MODELS, "facts.*, trials.*, corpus.*, the tokenizer, rows' and Adam's"
+    )
+    # Once there are observations, they bind what may follow.
+    binding = before if paths.started_steps() else None
+    known = binding.sources if binding else []
+    has_store = bool(binding) and paths.tokens.is_dir() and recipe.corpus == base.corpus
+    sources = [] if has_store else locate_corpus(run.root, recipe.corpus, known)
+
+    released, tokenizer = inspect_series(
+        models or [each.place for each in (before.models if before else [])], recipe
+    )
+    if before and not models:
+        pairs = zip(released.models, before.models, strict=True)
+        named = [now.model_copy(update={"name": then.name}) for now, then in pairs]
+        released = released.model_copy(update={"models": named})
+    identities = known if has_store else [source.identity(known) for source in sources]
+    released = released.model_copy(update={"sources": identities})
+    if binding:
+        require_unchanged(paths, differences(_defining(binding, binding), _defining(released, binding)))
+
+    reader = Reader(tokenizer, recipe.facts.rules, released.objective == "causal")
+    experiment = design_unless_stored(paths, recipe, reader, is_released=True) or stored
+    assert experiment
+    if not has_store:
+        mark_as_newest(run)  # From here on the folder is a run, even if this is killed.
+        lenders = [each.tokens for each in run.experiments()]
+        make_store(paths.tokens, sources, recipe.corpus, tokenizer, lenders)
+    Corpus.open(paths.tokens, recipe, released.objective)  # Cuts it into rows, once, before ranks share it.
+    replace(experiment, released=released).write(paths)
+
+
+def _apply(request: Request, base: Recipe, allowed: dict[str, Any], in_words: str) -> Recipe:
+    recipe = request.apply_to(base)
+    if changed := differences(base.model_dump(exclude=allowed), recipe.model_dump(exclude=allowed)):
+        raise UserError(f"These interventions take only {in_words} settings ({changed[0]}). Leave it out.")
+    return recipe
+
+
+def _defining(released: Released, started: Released) -> dict[str, Any]:
+    """A series may grow, but the models that it was started with stay."""
+    steps = {entry.step for entry in started.models}
+    settings = released.recipe.model_dump(include={"corpus", "training"}, exclude={"corpus": {"sources"}})
+    return settings | {
+        "the tokenizer": released.vocabulary_sha256[:12],
+        "the corpus": [source["content"][-12:] for source in released.sources],
+        **{
+            f"the model at step {each.step or 0}": each.sha256[:12]
+            for each in released.models
+            if each.step in steps
+        },
+    }

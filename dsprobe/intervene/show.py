@@ -1,0 +1,81 @@
+"""One trial as the model met it, and what it did to each item."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from transformers import PreTrainedTokenizerBase
+
+from analysis.parts import read_observations
+from analysis.schema import MASK, ExperimentPaths, RunPaths
+from dsprobe.corpus.batches import NO_LABEL, Batch
+from dsprobe.errors import UserError
+from dsprobe.facts.cloze import Reader
+from dsprobe.intervene.experiment import Experiment
+from dsprobe.intervene.script import Script
+from dsprobe.intervene.subjects import find_subjects
+
+_ORDERS = {0: " (in order)", 1: " (swapped)", NO_LABEL: ""}
+
+
+def show_trial(
+    run: RunPaths, paths: ExperimentPaths, number: int, step: int | None, background_rows: int
+) -> Iterator[str]:
+    if not paths.record.is_file():
+        names = ", ".join(each.name for each in run.experiments()) or "none; run `dsprobe intervene`"
+        raise UserError(f"{run.root} has no experiment {paths.name}. Choose a --name from: {names}.")
+    experiment, steps = Experiment.read(paths), paths.started_steps()
+    if not 0 <= number < len(experiment.trials):
+        raise UserError(
+            f"There is no trial {number}. Choose a --trial from 0 to {len(experiment.trials) - 1}."
+        )
+    if step is not None and step not in steps:
+        raise UserError(f"Step {step} has not been probed. Choose a --step from: {steps or 'none yet'}.")
+    trial = next(each for each in experiment.trials if each.number == number)
+    corpus = find_subjects(run, paths, experiment).corpus
+    reader = Reader(corpus.tokenizer, experiment.facts.rules, corpus.objective == "causal")
+    background = experiment.background_rows(corpus, trial.background)
+    scores = _scores(run, paths, max(steps, default=None) if step is None else step, number)
+
+    yield f"Trial {number} of {paths.name}. Targets are {{what the model sees -> what it should say}}."
+    yield f"\nBackground {trial.background}: {len(background)} rows with {background.target_count} targets"
+    yield from _rows(background[:background_rows], corpus.tokenizer)
+    for arm, premises in Script.of(trial, experiment.items, reader).premises.items():
+        yield f"\nArm {arm}: the background and these {len(premises)} premises"
+        yield from _rows(premises, corpus.tokenizer)
+        yield _table(scores[scores["premise"] == arm]) if len(scores) else "It has not been probed yet."
+
+
+def _rows(batch: Batch, tokenizer: PreTrainedTokenizerBase) -> Iterator[str]:
+    piece = tokenizer.convert_ids_to_tokens
+    for tokens, labels, length, order in zip(
+        batch.tokens, batch.labels, batch.lengths, batch.swapped, strict=True
+    ):
+        words = (
+            piece(token) if label == NO_LABEL else f"{{{piece(token)} -> {piece(label)}}}"
+            for token, label in zip(tokens[:length].tolist(), labels[:length].tolist(), strict=True)
+        )
+        yield f"  {' '.join(words)}{_ORDERS[order]}"
+
+
+def _scores(run: RunPaths, paths: ExperimentPaths, step: int | None, trial: int) -> pd.DataFrame:
+    if step is None:
+        return pd.DataFrame()
+    rows = read_observations(run, paths, [step])
+    return rows[rows["trial"] == trial].sort_values("item", kind="stable")
+
+
+def _table(rows: pd.DataFrame) -> str:
+    def rank_change(row: Any) -> str:
+        return "" if pd.isna(row.prior_rank) else f"{row.prior_rank:g} -> {row.posterior_rank:g}"
+
+    said = [row.prompt.replace(MASK, f"[{row.object}]") for row in rows.itertuples()]
+    table = rows[["item", "hypothesis", "target"]].assign(
+        statement=[sentence.ljust(max(map(len, said))) for sentence in said],
+        prior=rows["prior_logp"].map("{:.3f}".format),
+        raw_pmi=(rows["posterior_logp"] - rows["prior_logp"]).map("{:+.5f}".format),
+        net_pmi=(rows["posterior_logp"] - rows["sham_logp"]).map("{:+.5f}".format),
+        rank=[rank_change(row) for row in rows.itertuples()],
+    )
+    step, state = rows[["step", "optimizer_state"]].iloc[0]
+    return f"At step {step:,}, with {state} optimizer state:\n{table.to_string(index=False)}"
