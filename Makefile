@@ -1,8 +1,12 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# The tests' models are too small to use a second thread.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 4 --dist worksteal
+GPU_BENCHMARKS := pretrain-mini pretrain-base pretrain-paper intervene-paper intervene-shared finetune batches
+BENCHMARK_OPTIONS ?= --tokenizer from-corpus
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint gpu-check
 
 install: $(VENV)/installed
 
@@ -17,10 +21,18 @@ demo: install
 	$(BIN)/dsprobe study
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
+
+# It installs nothing and needs no network: without .venv it takes the python on PATH.
+gpu-check: export DS_ACCELERATOR = cuda
+gpu-check: export PATH := $(abspath $(BIN)):$(PATH)
+gpu-check:
+	python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no GPU here.")'
+	OMP_NUM_THREADS=2 python -m pytest -n logical --maxprocesses 8 --dist worksteal -m gpu
+	python -m benchmarks $(GPU_BENCHMARKS) $(BENCHMARK_OPTIONS)
 
 lint: install
 	$(BIN)/ruff check .

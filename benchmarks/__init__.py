@@ -1,0 +1,1 @@
+"""dsprobe against what a competent user would write: python -m benchmarks NAME."""

@@ -1,0 +1,106 @@
+"""SWAG steps: 16 questions of four choices."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import transformers
+
+from benchmarks.bench import Bench, Round, now, seconds_each
+from dsprobe.engine.ranks import Ranks
+from dsprobe.finetune.encoding import Encoded, encode_examples
+from dsprobe.finetune.examples import Example
+from dsprobe.finetune.learner import Learner, accelerating
+from dsprobe.finetune.tasks import TASKS, read_data
+from dsprobe.machine import keeping_freed_memory, uses_gpu
+from dsprobe.recipe import FinetuneSettings, TaskSettings
+from dsprobe.seeds import generator
+
+_BATCH = 16
+
+
+@contextmanager
+def ours(bench: Bench) -> Iterator[Callable[[], Round]]:
+    settings, rounds = FinetuneSettings(precision="bf16" if uses_gpu() else "fp32"), _rounds(bench)
+    with keeping_freed_memory(), accelerating(Ranks(), settings) as accelerator:
+        learner = Learner(
+            accelerator, bench.model(transformers.BertForMultipleChoice), TaskSettings(), settings
+        )
+
+        def take_round() -> Round:
+            batches = next(rounds)
+
+            def step() -> None:
+                learner.backward(batches.pop(0), len(batches))
+                learner.step(5e-5)
+
+            step()
+            return {"seconds": seconds_each(step, len(batches))}
+
+        yield take_round
+
+
+@contextmanager
+def trainer(bench: Bench) -> Iterator[Callable[[], Round]]:
+    model, rounds, step_ends = bench.model(transformers.BertForMultipleChoice), _rounds(bench), []
+    collator = transformers.DataCollatorForMultipleChoice(bench.corpus().tokenizer)
+    options = transformers.TrainingArguments(
+        str(bench.folder / "trainer"),
+        per_device_train_batch_size=_BATCH,
+        num_train_epochs=1,
+        weight_decay=0.01,
+        bf16=uses_gpu(),
+        use_cpu=not uses_gpu(),
+        train_sampling_strategy="sequential",
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+    )
+
+    class Clock(transformers.TrainerCallback):
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            step_ends.append(now())
+
+    def take_round() -> Round:
+        """As for dsprobe, a round's first step is not timed."""
+        rows = [
+            {
+                "input_ids": [row.tolist() for row in each.tokens],
+                "token_type_ids": [row.tolist() for row in each.segments],
+                "attention_mask": [[1] * len(row) for row in each.tokens],
+                "label": each.example.answers[0],
+            }
+            for batch in next(rounds)
+            for each in batch
+        ]
+        step_ends.clear()
+        transformers.Trainer(model, options, collator, rows, callbacks=[Clock()]).train()
+        return {"seconds": (step_ends[-1] - step_ends[0]) / (len(step_ends) - 1)}
+
+    yield take_round
+
+
+def _rounds(bench: Bench) -> Iterator[list[list[Encoded]]]:
+    examples = _examples(bench)
+    shuffled = [examples[index] for index in generator("benchmark").permutation(len(examples))[:2000]]
+    endless = itertools.cycle(encode_examples(bench.corpus().tokenizer, shuffled, 256))
+    while True:
+        yield [list(itertools.islice(endless, _BATCH)) for _ in range(21 if uses_gpu() else 3)]
+
+
+def _examples(bench: Bench) -> list[Example]:
+    """Without --swag, questions of SWAG's size are cut from the corpus: a short sentence, and four others."""
+    if bench.swag:
+        return list(
+            read_data(
+                TASKS["swag"], TaskSettings(train=str(bench.swag), eval=(str(bench.swag),))
+            ).train.examples
+        )
+    corpus = bench.corpus()
+    spans = itertools.pairwise(corpus.store.sentence_bounds[:20_000])
+    short = [corpus.tokenizer.decode(corpus.store.tokens[a:b].tolist()) for a, b in spans if 6 <= b - a <= 30]
+    return [
+        Example("", "", short[n], "", tuple(short[n + 1 : n + 5]), 4, (0,))
+        for n in range(0, len(short) - 5, 5)
+    ]

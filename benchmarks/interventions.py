@@ -1,0 +1,182 @@
+"""One checkpoint's trials. A round times each part of the work, and a design counts the parts."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy
+
+from analysis.schema import KINDS
+from benchmarks.bench import Bench, Round, now, seconds_each, stock_inputs
+from dsprobe.corpus.batches import NO_LABEL, Batch, Corpus, padded
+from dsprobe.engine.checkpoints import load_checkpoint, save_checkpoint
+from dsprobe.engine.config import ACCUMULATION, MICRO_BATCH, probing_config
+from dsprobe.engine.library import deepspeed
+from dsprobe.engine.parameters import decay_groups
+from dsprobe.engine.ranks import lone_rank
+from dsprobe.engine.training_state import initial_state
+from dsprobe.engine.update import start_engine
+from dsprobe.facts.cloze import Reader
+from dsprobe.facts.selection import select_items
+from dsprobe.intervene.observations import trial_rows
+from dsprobe.intervene.plan import plan_trials
+from dsprobe.intervene.script import Script
+from dsprobe.intervene.trial import Probe, rows_at_once
+from dsprobe.machine import keeping_freed_memory
+from dsprobe.recipe import GENERATED_WORLD, FactSettings, TrainingSettings, TrialSettings
+
+BATCH, PREMISES = 256, 20
+_TRIALS_TIMED = 2
+
+
+@dataclass(frozen=True)
+class Design:
+    trials: int
+    backgrounds: int
+
+    def project(self, parts: Round) -> float:
+        return parts["checkpoint"] + self.backgrounds * parts["background"] + self.trials * parts["trial"]
+
+
+@contextmanager
+def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Round]]:
+    corpus, model, folder = bench.corpus(), bench.model(), bench.folder / "checkpoint"
+    scripts, numbers = _scripts(corpus), itertools.count()
+    state = initial_state(model)
+    moments = {name: torch.full_like(weight, 1e-8) for name, weight in state.weights.items()}
+    copies = {moment: {name: each.clone() for name, each in moments.items()} for moment in state.moments}
+    save_checkpoint(
+        folder, replace(state, moments=copies, adam_step=1000), model.config, corpus.tokenizer, {}
+    )
+    del state, moments, copies
+
+    with (
+        keeping_freed_memory(),
+        lone_rank(),
+        start_engine(model, probing_config(TrainingSettings(), 1e-4)) as engine,
+    ):
+
+        def work(probe: Probe, trials: int) -> tuple[float, float]:
+            """Seconds for a background with its sham, and for each of its trials."""
+            started, number = now(), next(numbers)
+            background = probe.background(
+                number, corpus.background_batch(0, number, BATCH - PREMISES), PREMISES
+            )
+            with_gradient, chosen = now(), list(itertools.islice(scripts, trials))
+            for script, scores in zip(chosen, probe.run(chosen, background), strict=True):
+                list(trial_rows(script, scores))
+            finished = now()
+            sham = seconds_each(lambda: list(probe.run([], background)))
+            return with_gradient - started + sham, (finished - with_gradient - sham) / trials
+
+        def take_round() -> Round:
+            started = now()
+            probe = Probe(engine, load_checkpoint(folder, 0), seed=0)
+            loading = now() - started
+            parts = dict(
+                zip(["background", "trial"], work(probe, _TRIALS_TIMED), strict=True), checkpoint=loading
+            )
+            if whole:
+                each = whole.trials // whole.backgrounds
+                parts["whole"] = (
+                    loading + seconds_each(lambda: work(probe, each), whole.backgrounds) * whole.backgrounds
+                )
+            return parts
+
+        yield take_round
+
+
+@contextmanager
+def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Round]]:
+    """For each arm: reload DeepSpeed's checkpoint, update on the whole batch, and score. It has no sham."""
+    corpus, model, folder = bench.corpus(), bench.model(), bench.folder / "native"
+    scripts = _scripts(corpus)
+    with lone_rank():
+        rows = rows_at_once(model.to(deepspeed.accelerator.get_accelerator().device_name()))
+        config = probing_config(TrainingSettings(), 1e-4)
+        config |= {"train_batch_size": BATCH, MICRO_BATCH: rows, ACCUMULATION: BATCH // rows}
+        engine, *_ = deepspeed.initialize(model=model, model_parameters=decay_groups(model), config=config)
+        for _ in range(BATCH // rows):  # Adam has no state to save before its first update.
+            engine.backward(engine(**stock_inputs(corpus.training_batch(0, 1, 1))).loss)
+            engine.step()
+        engine.save_checkpoint(folder)
+
+        def arm(script: Script, kind: str) -> None:
+            engine.load_checkpoint(folder)
+            background = corpus.background_batch(0, script.trial.number, BATCH - PREMISES)
+            model.train()
+            _update_on_whole_batch(engine, _joined(script.premises[kind], background), rows)
+            _score(model, script)
+
+        def trial() -> None:
+            _score(model, script := next(scripts))
+            for kind in KINDS:
+                arm(script, kind)
+
+        def take_round() -> Round:
+            script = next(scripts)
+            one_trial = seconds_each(lambda: _score(model, script)) + len(KINDS) * seconds_each(
+                lambda: arm(script, "super")
+            )
+            parts = {"checkpoint": 0.0, "background": 0.0, "trial": one_trial}
+            return parts | {"whole": seconds_each(trial, whole.trials) * whole.trials} if whole else parts
+
+        yield take_round
+
+
+def _scripts(corpus: Corpus) -> Iterator[Script]:
+    """Full trials of the generated world's facts, whose sentences are as long as Leap-of-Thought's."""
+    reader = Reader(corpus.tokenizer, "paper")
+    facts = FactSettings(source=GENERATED_WORLD, rules="paper", one_piece=False)
+    items = select_items(facts, reader).items
+    items = sorted(
+        items,
+        key=lambda item: (
+            reader.pieces(item.member, item.wording, item.object)
+            + reader.pieces(item.member, "is a", item.category)
+        ),
+    )[: 3 * PREMISES]
+    trials = plan_trials(items, TrialSettings(validity=False), "paper")
+    return itertools.cycle([Script.of(trial, items, reader) for trial in trials])
+
+
+def _joined(premises: Batch, background: Batch) -> Batch:
+    def stacked(name: str, filler: int) -> Any:
+        return padded([*getattr(premises, name), *getattr(background, name)], filler)
+
+    lengths, swapped = (
+        padded([[*getattr(premises, n), *getattr(background, n)]])[0] for n in ("lengths", "swapped")
+    )
+    return Batch(stacked("tokens", 0), stacked("segments", 0), lengths, stacked("labels", NO_LABEL), swapped)
+
+
+def _update_on_whole_batch(engine: Any, batch: Batch, rows: int) -> None:
+    for part in batch.split(rows):
+        inputs = stock_inputs(part)
+        labels, orders = inputs.pop("labels"), inputs.pop("next_sentence_label")
+        output = engine(**inputs)
+        words = cross_entropy(output.prediction_logits.flatten(0, 1), labels.flatten(), reduction="sum")
+        order = cross_entropy(output.seq_relationship_logits, orders, reduction="sum")
+        engine.backward((words / batch.target_count + order / (BATCH - PREMISES)) * math.ceil(BATCH / rows))
+        engine.step()
+
+
+@torch.no_grad()
+def _score(model: Any, script: Script) -> None:
+    questions = script.questions
+    tokens, mask, is_read, prompt, token = (
+        torch.tensor(array, device=model.device)
+        for array in (
+            questions.prompts.tokens,
+            questions.prompts.is_token,
+            questions.is_read,
+            questions.prompt,
+            questions.token,
+        )
+    )
+    logp = model.eval()(tokens, attention_mask=mask).prediction_logits[is_read].log_softmax(dim=1)[prompt]
+    (logp > logp.gather(1, token[:, None])).sum(dim=1).tolist()

@@ -1,0 +1,92 @@
+"""A whole pre-training step on the engine: forward, backward, clipping and Adam."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.bench import Bench, Round, seconds_each, stock_inputs
+from dsprobe.corpus.batches import NO_LABEL, Batch
+from dsprobe.engine.library import deepspeed
+from dsprobe.engine.parameters import decay_groups
+from dsprobe.engine.ranks import Ranks, lone_rank
+from dsprobe.engine.update import start_engine
+from dsprobe.machine import keeping_freed_memory, uses_gpu
+from dsprobe.model.linear import onednn_product, prefers_onednn
+from dsprobe.pretrain.loop import train_step
+from dsprobe.pretrain.metrics import Window
+
+
+@contextmanager
+def ours(bench: Bench) -> Iterator[Callable[[], Round]]:
+    with keeping_freed_memory(), lone_rank(), start_engine(bench.model(), bench.training_config()) as engine:
+        window, numbers = Window(), itertools.count(1)
+        yield _rounds(
+            bench, lambda batch: train_step(engine, batch, 0, next(numbers), bench.rows, Ranks(), window)
+        )
+
+
+class HeadOnTargets(torch.nn.Module):
+    """The stock model with its word head on masked positions only, as MosaicBERT and Cramming have it."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, labels: Tensor, next_sentence_label: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
+        encoded, is_target = self.model.bert(**inputs), labels != NO_LABEL
+        words, orders = self.model.cls(encoded.last_hidden_state[is_target], encoded.pooler_output)
+        return {"loss": cross_entropy(words, labels[is_target]) + cross_entropy(orders, next_sentence_label)}
+
+
+@contextmanager
+def stock(bench: Bench, head_on_targets: bool = False) -> Iterator[Callable[[], Round]]:
+    model = HeadOnTargets(bench.model()) if head_on_targets else bench.model()
+    with lone_rank():
+        config = bench.training_config()
+        engine, *_ = deepspeed.initialize(
+            model=model.train(), model_parameters=decay_groups(model), config=config
+        )
+
+        def step(batch: Batch) -> None:
+            engine.backward(engine(**stock_inputs(batch))["loss"])
+            engine.step()
+
+        yield _rounds(bench, step)
+
+
+def _rounds(bench: Bench, step: Callable[[Batch], None]) -> Callable[[], Round]:
+    """Every side meets the same batches in the same order, and each is new to it."""
+    batches, steps = bench.batches(), 20 if uses_gpu() else 3
+    counted = _product_counter()
+    with counted:
+        step(first := next(batches))
+    step(next(batches))
+
+    def take_round() -> Round:
+        prepared = list(itertools.islice(batches, steps))
+        flops = counted.get_total_flops() * sum(each.lengths.sum() for each in prepared) / first.lengths.sum()
+        seconds = seconds_each(lambda: step(prepared.pop()), steps)
+        return {"seconds": seconds, "flops_per_second": flops / steps / seconds}
+
+    return take_round
+
+
+def _product_counter() -> FlopCounterMode:
+    def count(left: torch.Size, right: torch.Size, *_: Any, **__: Any) -> int:
+        return 2 * left.numel() * right[0]
+
+    return FlopCounterMode(display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: count})
+
+
+def matrix_product_rate() -> float:
+    """The machine's best, in operations a second, at the precision that it trains in."""
+    size = 8192 if uses_gpu() else 2048
+    square = torch.randn(size, size).cuda().half() if uses_gpu() else torch.randn(size, size)
+    product = onednn_product if prefers_onednn() and not uses_gpu() else torch.mm
+    return 2 * size**3 / min(seconds_each(lambda: product(square, square)) for _ in range(12))
