@@ -21,6 +21,7 @@ from analysis.measures import TRANSFER
 from analysis.page import Page, is_free, write_page
 from analysis.results import ExperimentResults, RunResults, load_results
 from analysis.schema import RunPaths, UserError, find_run
+from analysis.terminal import escape_what_cannot_be_printed
 
 _KEYS = ["contrast", "target", "measure"]
 # Each CSV's own columns, by the attribute of the results that it holds.
@@ -141,6 +142,7 @@ def main() -> None:
         "--out", type=Path, metavar="DIR", help="by default `comparison`, beside the first run"
     )
     arguments = parser.parse_args()
+    escape_what_cannot_be_printed()
     try:
         report_on(arguments.runs, arguments.out)
     except (UserError, OSError) as error:

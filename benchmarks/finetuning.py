@@ -13,7 +13,7 @@ from dsprobe.finetune.encoding import Encoded, encode_examples
 from dsprobe.finetune.examples import Example
 from dsprobe.finetune.learner import Learner, accelerating
 from dsprobe.finetune.tasks import TASKS, read_data
-from dsprobe.machine import keeping_freed_memory, uses_gpu
+from dsprobe.machine import uses_gpu
 from dsprobe.recipe import FinetuneSettings, TaskSettings
 from dsprobe.seeds import generator
 
@@ -23,7 +23,7 @@ _BATCH = 16
 @contextmanager
 def ours(bench: Bench) -> Iterator[Callable[[], Round]]:
     settings, rounds = FinetuneSettings(precision="bf16" if uses_gpu() else "fp32"), _rounds(bench)
-    with keeping_freed_memory(), accelerating(Ranks(), settings) as accelerator:
+    with accelerating(Ranks(), settings) as accelerator:
         learner = Learner(
             accelerator, bench.model(transformers.BertForMultipleChoice), TaskSettings(), settings
         )

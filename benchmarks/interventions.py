@@ -26,7 +26,6 @@ from dsprobe.intervene.observations import trial_rows
 from dsprobe.intervene.plan import plan_trials
 from dsprobe.intervene.script import Script
 from dsprobe.intervene.trial import Probe, rows_at_once
-from dsprobe.machine import keeping_freed_memory
 from dsprobe.recipe import GENERATED_WORLD, FactSettings, TrainingSettings, TrialSettings
 
 BATCH, PREMISES = 256, 20
@@ -55,7 +54,6 @@ def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Rou
     del state, moments, copies
 
     with (
-        keeping_freed_memory(),
         lone_rank(),
         start_engine(model, probing_config(TrainingSettings(), 1e-4)) as engine,
     ):
@@ -100,10 +98,12 @@ def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Ro
         config = probing_config(TrainingSettings(), 1e-4)
         config |= {"train_batch_size": BATCH, MICRO_BATCH: rows, ACCUMULATION: BATCH // rows}
         engine, *_ = deepspeed.initialize(model=model, model_parameters=decay_groups(model), config=config)
-        for _ in range(BATCH // rows):  # Adam has no state to save before its first update.
-            engine.backward(engine(**stock_inputs(corpus.training_batch(0, 1, 1))).loss)
+        # Adam has no state to save before its first update. One full micro-batch also warms the memory up.
+        for size in [rows] + [1] * (BATCH // rows - 1):
+            engine.backward(engine(**stock_inputs(corpus.training_batch(0, 1, size))).loss)
             engine.step()
         engine.save_checkpoint(folder)
+        engine.load_checkpoint(folder)
 
         def arm(script: Script, kind: str) -> None:
             engine.load_checkpoint(folder)

@@ -16,7 +16,7 @@ from dsprobe.engine.library import deepspeed
 from dsprobe.engine.parameters import decay_groups
 from dsprobe.engine.ranks import Ranks, lone_rank
 from dsprobe.engine.update import start_engine
-from dsprobe.machine import keeping_freed_memory, uses_gpu
+from dsprobe.machine import uses_gpu
 from dsprobe.model.linear import onednn_product, prefers_onednn
 from dsprobe.pretrain.loop import train_step
 from dsprobe.pretrain.metrics import Window
@@ -24,7 +24,7 @@ from dsprobe.pretrain.metrics import Window
 
 @contextmanager
 def ours(bench: Bench) -> Iterator[Callable[[], Round]]:
-    with keeping_freed_memory(), lone_rank(), start_engine(bench.model(), bench.training_config()) as engine:
+    with lone_rank(), start_engine(bench.model(), bench.training_config()) as engine:
         window, numbers = Window(), itertools.count(1)
         yield _rounds(
             bench, lambda batch: train_step(engine, batch, 0, next(numbers), bench.rows, Ranks(), window)

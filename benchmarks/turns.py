@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.bench import Bench, Round, Side
 from dsprobe.errors import UserError
-from dsprobe.machine import uses_gpu
+from dsprobe.machine import keeping_freed_memory, uses_gpu
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ def take_turns(sides: Mapping[str, Side], bench: Bench, rounds: int) -> dict[str
 
 def _serve(side: Side, bench: Bench, pipe: Connection) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Standard output is for the results alone.
-    with side(bench) as take_round:
+    # Baselines get dsprobe's allocator settings too, or page faults would flatter it.
+    with keeping_freed_memory(), side(bench) as take_round:
         pipe.send(None)
         while pipe.recv():
             pipe.send(take_round())

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from analysis.schema import DEFAULT_EXPERIMENT, RUNS_FOLDER, RunPaths, find_run
+from analysis.terminal import escape_what_cannot_be_printed
 from dsprobe.console import VERBOSE, say
 from dsprobe.errors import explain
 from dsprobe.stopping import Stopped, stopping_at_once
@@ -236,6 +237,7 @@ def _repeat_list_options(arguments: Sequence[str]) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     given = list(sys.argv[1:] if arguments is None else arguments)
+    escape_what_cannot_be_printed()
     if "--verbose" in given:
         given.remove("--verbose")
         os.environ[VERBOSE] = "1"

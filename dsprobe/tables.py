@@ -180,7 +180,10 @@ def _under_header(path: Path, grid: _Grid, known: Collection[str]) -> Iterator[R
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise UserError(f"{path}, row {number}: the column {twice[0]} is there twice. Keep one.")
     width = max((index + 1 for index, name in enumerate(names) if name), default=0)
-    for number, cells in rows:
+    body = list(itertools.islice(rows, MOST_ROWS + 1))
+    if all(not _is_blank(cell) for _, cells in body for cell in cells[width : len(names)]):
+        width = len(names)  # A column with no name, such as pandas' index, not cells that spilt over.
+    for number, cells in body:
         as_names = [_column_name(cell) for cell in cells]
         if len(set(as_names).intersection(known)) >= 3:  # Joined files repeat the header.
             if list(filter(None, as_names)) != list(filter(None, names)):

@@ -1,7 +1,9 @@
 import pytest
 
 from dsprobe.errors import UserError
-from dsprobe.recipe_files import load_recipe, override, parse_assignments
+from dsprobe.recipe import Recipe
+from dsprobe.recipe_files import flatten, load_recipe, override, parse_assignments
+from tests.support import ROOT
 
 
 def test_the_paper_recipe_is_the_paper():
@@ -74,3 +76,8 @@ def test_a_recipe_beyond_the_limits_is_refused(tmp_path, text):
     (tmp_path / "recipe.yaml").write_text(text)
     with pytest.raises(UserError, match="has over 100,000 values"):
         load_recipe(str(tmp_path / "recipe.yaml"))
+
+
+def test_the_manual_names_every_setting():
+    manual = (ROOT / "docs" / "settings.md").read_text()
+    assert [key for key in flatten(Recipe().model_dump(exclude={"lot"})) if f"`{key}`" not in manual] == []

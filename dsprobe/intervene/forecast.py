@@ -5,9 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
+import torch
+
 from dsprobe.corpus.batches import Batch
 from dsprobe.intervene.script import Script
 from dsprobe.intervene.trial import Probe
+from dsprobe.machine import uses_gpu
 
 
 def forecast(
@@ -37,4 +40,6 @@ def forecast(
 def _timed(work: Callable[[], Any]) -> float:
     started = time.perf_counter()
     work()
+    if uses_gpu():
+        torch.cuda.synchronize()
     return time.perf_counter() - started

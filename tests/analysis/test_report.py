@@ -141,5 +141,9 @@ def test_a_damaged_part_is_named_and_the_old_report_kept(tiny_run, run_copy):
     assert page(run_copy) == page(tiny_run)
 
 
+def test_the_summary_prints_in_an_ascii_locale(run_copy):
+    assert "\\xb1" in execute([sys.executable, "-m", "analysis.report", run_copy], PYTHONIOENCODING="ascii")
+
+
 def test_a_folder_that_is_no_run_is_refused(tmp_path):
     assert "has no run.json" in execute([sys.executable, "-m", "analysis.report", tmp_path], fails=True)

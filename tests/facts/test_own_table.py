@@ -73,6 +73,7 @@ SAVED = {
     "notes.csv": as_csv(
         [[*HEADER, "note", ""], *([*row, "two\nlines, with, three, commas", ""] for row in ROWS)]
     ),
+    "index.csv": as_csv([[*HEADER, ""], *([*row, n] for n, row in enumerate(ROWS))]),
     "book.xlsx": as_xlsx([["My facts"], [], HEADER, *ROWS]),
     "list.json": json.dumps(RECORDS, indent=1),
     "lines.jsonl": "\n".join(map(json.dumps, RECORDS)).replace('"true"', "true"),
