@@ -33,12 +33,11 @@ def encode_examples(
 ) -> list[Encoded]:
     backend = plain_backend(tokenizer)
     backend.encode_special_tokens = True  # A "[SEP]" in the data is text.
-    backend.enable_truncation(length, direction="left")  # What is asked comes at the end.
+    backend.enable_truncation(length, direction="left")  # A context's end is nearest to the question.
     encoded = []
     for start in range(0, len(examples), _EXAMPLES_AT_ONCE):
         chunk = examples[start : start + _EXAMPLES_AT_ONCE]
-        pairs = [(each.context, f"{each.lead} {ending}".strip()) for each in chunk for ending in each.endings]
-        all_rows = iter(backend.encode_batch(pairs))
+        all_rows = iter(backend.encode_batch([pair for each in chunk for pair in each.pairs]))
         for example in chunk:
             rows = list(islice(all_rows, len(example.endings)))
             tokens = [np.array(row.ids, np.int32) for row in rows]

@@ -13,7 +13,7 @@ _NO_LABEL = ("", "-1")
 
 @dataclass(frozen=True)
 class Example:
-    """The model reads (context, lead + ending) for each ending, and picks one of the `options`."""
+    """The model reads each of its `pairs`, and picks one of the `options`."""
 
     id: str
     cluster: str  # such as its video; empty if it stands alone
@@ -22,6 +22,13 @@ class Example:
     endings: tuple[str, ...]
     options: int  # one for each ending, or false and true for a single one
     answers: tuple[int, ...]  # the right options; empty if unlabelled
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """A phrase to judge comes before its context, and an ending to choose after it."""
+        if len(self.endings) == 1:
+            return [(self.endings[0], self.context)]
+        return [(self.context, f"{self.lead} {ending}".strip()) for ending in self.endings]
 
     def without_context(self) -> "Example":
         return replace(self, context="", lead="")

@@ -66,6 +66,10 @@ def test_layouts(tmp_path, task, record, example):
     assert read(tmp_path / "set.jsonl", task) == [example]
 
 
+def test_a_phrase_comes_before_its_context():
+    assert Example("", "", "Fish swim.", "", ("Cod swim.",), 2, (1,)).pairs == [("Cod swim.", "Fish swim.")]
+
+
 def test_a_users_table_may_vary_its_choices_and_answers(tmp_path):
     (tmp_path / "own.csv").write_text(
         "Question;Choice0;choice1;choice2;Label\nWho?;NA;b;;1\nWhy?;a;b;c;0 2\n"
