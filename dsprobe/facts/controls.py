@@ -20,7 +20,7 @@ T = TypeVar("T", str, tuple[str, str])
 _Fits = Callable[[str, str, str, str], bool]
 
 
-def draw_controls(item: Item, knowledge: Knowledge, reader: Reader, seed: int) -> Item | None:
+def draw_controls(item: Item, knowledge: Knowledge, fits: _Fits, seed: int) -> Item | None:
     """A sibling and one of its objects, neither known to be true. What the item already has is kept."""
     random = generator("controls", seed, *item.fact)
     siblings = knowledge.siblings(item.member, item.category)
@@ -29,9 +29,9 @@ def draw_controls(item: Item, knowledge: Knowledge, reader: Reader, seed: int) -
     for sibling, synset in _shuffled(siblings, random):
         objects = {item.control} if item.control else knowledge.objects_of(sibling, synset, item.relation)
         controls = [word for word in objects - {sibling} if not knowledge.holds(item, item.relation, word)]
-        if controls and (item.sibling or _can_be_sibling(item, sibling, knowledge, reader.can_replace)):
+        if controls and (item.sibling or _can_be_sibling(item, sibling, knowledge, fits)):
             for control in _shuffled(controls, random):
-                if item.control or reader.can_replace(item.category, item.wording, item.object, control):
+                if item.control or fits(item.category, item.wording, item.object, control):
                     return replace(item, sibling=sibling, control=control, synset=synset)
     return None
 
@@ -42,7 +42,7 @@ class TableControls:
     def __init__(
         self, table: FactSet, knowledge: Knowledge, reader: Reader, one_piece: bool, seed: int
     ) -> None:
-        self._table, self._knowledge, self._reader, self._seed = table, knowledge, reader, seed
+        self._table, self._knowledge, self._seed = table, knowledge, seed
         self._fits = [reader.can_replace] if one_piece else [reader.can_replace, reader.can_follow]
         sound = [item for item in table.facts if not malformed(item)]
         self._classes = {item.category for item in sound}
@@ -56,7 +56,8 @@ class TableControls:
             if filled.sibling and filled.control:
                 return filled
         with_control = replace(item, control=filled.control)
-        return draw_controls(with_control, self._with_wordnet, self._reader, self._seed)
+        drawn = (draw_controls(with_control, self._with_wordnet, fits, self._seed) for fits in self._fits)
+        return next(filter(None, drawn), None)
 
     def _from_table(self, item: Item, fits: _Fits) -> Item:
         def is_sibling(word: str) -> bool:

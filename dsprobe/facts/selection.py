@@ -44,7 +44,7 @@ def select_items(settings: FactSettings, reader: Reader, for_transfer: bool = Fa
     if is_own:
         items = _complete_table(items, source, knowledge, reading, settings.seed, tally)
     else:
-        drawn = (draw_controls(item, knowledge, reader, settings.seed) for item in items)
+        drawn = (draw_controls(item, knowledge, reader.can_replace, settings.seed) for item in items)
         items = tally.note("with controls", [item for item in drawn if item])
     _require_some(items, settings, tally)
 

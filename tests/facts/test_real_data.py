@@ -68,7 +68,7 @@ def test_the_papers_filter_and_its_controls(train_file):
 def test_the_strict_rules(train_file):
     items = select(train_file, "strict").items
     assert len(items) > 200
-    assert {item.relation for item in items} == {"has a", "is part of", "is capable of", "desires"}
+    assert {item.relation for item in items} == {"has a", "is part of", "is capable of"}
     assert max(Counter(item.category for item in items).values()) == 20
     assert all(item.control[0] in "aeiou" for item in items if item.object in ("eye", "ear"))
     assert all(item.sibling[0] in "aeiouh" for item in items if item.category == "animal")

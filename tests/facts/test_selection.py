@@ -117,7 +117,10 @@ def test_a_control_is_never_known_to_be_true():
     }
     knowledge = Knowledge(triples, use_wordnet=False)
     reader = Reader(count_tokenizer([" ".join(triple) for triple in triples] + ["fly."]), "paper")
-    drawn = {draw_controls(Item("duck", "bird", "can", "fly"), knowledge, reader, seed) for seed in range(40)}
+    drawn = {
+        draw_controls(Item("duck", "bird", "can", "fly"), knowledge, reader.can_replace, seed)
+        for seed in range(40)
+    }
     assert {(item.sibling, item.control) for item in drawn} == {("fish", "spawn"), ("fish", "flap")}
 
 

@@ -311,7 +311,11 @@ def test_priors_of_released_models_are_those_of_transformers(name):
         columns=["member", "category", "relation", "object"],
     )
     rows = dsprobe.probe(name, facts, corpus="generated-world", settings=settings).query("premise == 'sub'")
-    kind = transformers.AutoModelForMaskedLM if "bert" in name else transformers.AutoModelForCausalLM
+    kind = (
+        transformers.AutoModelForMaskedLM
+        if "bert" in name.split("/")[1]
+        else transformers.AutoModelForCausalLM
+    )
     model = kind.from_pretrained(name, dtype=torch.float32)
     wanted = plain_logp(model, transformers.AutoTokenizer.from_pretrained(name), rows)
     np.testing.assert_allclose(rows["prior_logp"], wanted, rtol=0, atol=1e-4)
