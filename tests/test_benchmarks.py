@@ -18,17 +18,7 @@ def test_the_baseline_with_its_head_on_targets_has_the_stock_loss(tiny_run):
 
 @pytest.mark.slow
 def test_the_command_prints_a_ratio():
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks",
-        "batches",
-        "--tokenizer",
-        "from-corpus",
-        "--rounds",
-        1,
-        "--json",
-    ]
-    result = json.loads(execute(command).splitlines()[-1])
+    options = ["--tokenizer", "from-corpus", "--rounds", 1, "--json"]
+    result = json.loads(execute([sys.executable, "-m", "benchmarks", "batches", *options]).splitlines()[-1])
     ours, theirs = result["sides"]
     assert result["ratio"] == pytest.approx(theirs["seconds"] / ours["seconds"])

@@ -78,6 +78,7 @@ def test_sigterm_saves_and_the_same_command_ends_on_the_same_bits(new_run):
     assert not list((new_run / "resume").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_to_one_of_two_ranks_ends_both_with_a_message(new_run, number):
     command, port = ["dsprobe", "pretrain", *LONGER, "--run", new_run], free_port()
@@ -228,22 +229,9 @@ def results(run):
 @pytest.mark.slow
 def test_kill_9_at_21_moments_loses_nothing(tmp_path):
     """Three runs are each killed seven times, a seeded while after some file of a stage has appeared."""
-    settings = [
-        "model.dropout=0.1",
-        "training.resume_minutes=0.0005",
-        "finetune.tasks=[swag]",
-        "swag.epochs=2",
-    ]
-    command = [
-        "dsprobe",
-        "study",
-        "--recipe",
-        TINY,
-        "--set",
-        *settings,
-        "swag.train_rows=64",
-        "finetune.save_every=3",
-    ]
+    pretraining = ["model.dropout=0.1", "training.resume_minutes=0.0005"]
+    finetuning = ["finetune.tasks=[swag]", "finetune.save_every=3", "swag.epochs=2", "swag.train_rows=64"]
+    command = ["dsprobe", "study", "--recipe", TINY, "--set", *pretraining, *finetuning]
     execute([*command, "--run", tmp_path / "unbroken" / "run"])
 
     for seed in range(3):

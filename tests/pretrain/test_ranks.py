@@ -48,6 +48,7 @@ def test_a_two_rank_checkpoint_resumes_and_is_probed_on_one_rank(tiny_run, new_r
     assert (pmi - wanted).abs().max() < 0.01 * (wanted**2).mean() ** 0.5
 
 
+@pytest.mark.slow
 def test_a_one_rank_checkpoint_resumes_on_two(tiny_run, run_copy):
     shutil.rmtree(checkpoint(run_copy, 30))
     launch("pretrain", "--run", run_copy, ranks=2)
@@ -55,6 +56,7 @@ def test_a_one_rank_checkpoint_resumes_on_two(tiny_run, run_copy):
     assert_same_training(run_copy, tiny_run)
 
 
+@pytest.mark.slow
 def test_two_ranks_divide_the_interventions(tiny_run, run_copy):
     for step in (0, 10, 30):  # The ranks have to share the middle one.
         shutil.rmtree(run_copy / "interventions" / "main" / f"step-{step:07d}")
