@@ -66,7 +66,8 @@ def _rounds(bench: Bench, step: Callable[[Batch], None]) -> Callable[[], Round]:
     counted = _product_counter()
     with counted:
         step(first := next(batches))
-    step(next(batches))
+    for batch in itertools.islice(batches, 3):  # Until the heap has stopped growing.
+        step(batch)
 
     def take_round() -> Round:
         prepared = list(itertools.islice(batches, steps))

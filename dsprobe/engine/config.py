@@ -202,6 +202,6 @@ def probing_config(training: TrainingSettings, learning_rate: float) -> Config:
     It uses torch's Adam, which repeats exactly; DeepSpeed's keeps hidden state on a CPU.
     """
     constant = training.model_copy(update={"batch_size": 1, "learning_rate": learning_rate})
-    config = resolve({"zero_optimization": {"contiguous_gradients": False}}, constant, ranks=1)
+    config = resolve({}, constant, ranks=1)
     del config["scheduler"]
     return with_torch_adam(config)

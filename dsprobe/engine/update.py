@@ -86,12 +86,29 @@ def start_engine(
 def _skip_needless_copies(zero: Any) -> None:
     """A lone rank averages its gradient with nobody's, and in fp32 keeps the same weights twice."""
     if not (zero.partition_gradients or zero.overlap_comm):
-        zero.average_tensor = zero.buffered_reduce_fallback = lambda *_, **__: None
+        zero.contiguous_gradients = False
+        zero.buffered_reduce_fallback = lambda *_, **__: None
+        zero.flatten_dense_tensors_aligned = _reusing_flat_gradients()
     for group, master in enumerate(zero.single_partition_of_fp32_groups):
         working = zero.bit16_groups_flat[group]
         if (working.dtype, working.shape) == (master.dtype, master.shape):
             working.data = zero.parallel_partitioned_bit16_groups[group][0].data = master.data
             zero._update_model_bit16_weights(group)
+
+
+def _reusing_flat_gradients() -> Callable[[Sequence[Tensor], int], Tensor]:
+    """A new block of the model's size at every step would fragment the heap. ZeRO needs one at a time."""
+    block = torch.empty(0)
+
+    def flatten(gradients: Sequence[Tensor], size: int) -> Tensor:
+        nonlocal block
+        if len(block) < size or block.dtype != gradients[0].dtype:
+            block = gradients[0].new_empty(size)
+        places = block[:size].split([each.numel() for each in gradients])
+        torch._foreach_copy_(places, [each.reshape(-1) for each in gradients])
+        return block[:size]
+
+    return flatten
 
 
 def gradient(model: nn.Module, shares: Iterable[LossShare]) -> list[Tensor]:

@@ -46,10 +46,28 @@ def batch_losses(model: Any, batch: Batch, dropout: Dropout | None = None) -> Lo
         to_device(each, model.device) for each in (batch.labels[is_target], batch.swapped[is_pair])
     )
     return Losses(
-        mlm=functional.cross_entropy(words.float(), labels, reduction="none"),
+        mlm=_CrossEntropy.apply(words.float(), labels),
         sop=functional.cross_entropy(orders.float(), swapped, reduction="none"),
         sop_correct=orders.argmax(dim=1) == swapped,
     )
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """For each row, overwriting the logits. torch's own takes three more blocks of their size."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, labels: Tensor) -> Tensor:
+        shifted = logits.detach().sub_(logits.amax(dim=1, keepdim=True))
+        chosen = shifted.gather(1, labels[:, None])
+        odds = shifted.exp_()
+        totals = odds.sum(dim=1, keepdim=True)
+        context.save_for_backward(odds, totals, labels[:, None])
+        return (totals.log() - chosen)[:, 0]
+
+    @staticmethod
+    def backward(context: Any, *upstream: Tensor) -> tuple[Tensor, None]:
+        (odds, totals, labels), weights = context.saved_tensors, upstream[0][:, None]
+        return odds.mul_(weights / totals).scatter_add_(1, labels, -weights), None
 
 
 def _word_head(model: BertForPreTraining, hidden: Tensor) -> Tensor:
