@@ -1,6 +1,8 @@
 """The report's tables, as text."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
 
 import pandas as pd
 
@@ -103,12 +105,15 @@ def run_table(results: RunResults) -> Table:
             f"{training['warmup_steps']:,} warm-up steps, seed {recipe['seed']}",
         ),
     ]
-    for start in results.manifest["starts"]:
-        packages = ", ".join(
-            f"{name} {start['packages'][name]}" for name in ("dsprobe", "deepspeed", "torch")
-        )
-        engine = f"{start['ranks']} \N{MULTIPLICATION SIGN} {start['device']}, {start['precision']}"
-        facts.append((f"From step {start['step']:,}", f"{engine}, {start['optimizer']}; {packages}"))
+    # A run that only resumed reads as an unbroken one.
+    for engine, starts in groupby(results.manifest["starts"], _engine):
+        facts.append((f"From step {next(starts)['step']:,}", engine))
     return Table(
         "What it takes to repeat it", "run.json has every setting.", [], [list(fact) for fact in facts]
     )
+
+
+def _engine(start: dict[str, Any]) -> str:
+    packages = ", ".join(f"{name} {start['packages'][name]}" for name in ("dsprobe", "deepspeed", "torch"))
+    devices = f"{start['ranks']} \N{MULTIPLICATION SIGN} {start['device']}"
+    return f"{devices}, {start['precision']}, {start['optimizer']}; {packages}"

@@ -85,6 +85,15 @@ def test_a_trend_says_when_its_periods_are_not_the_planned_ones(run_copy):
     assert "This is provisional" in page(run_copy)
 
 
+def test_the_report_lists_a_new_start_only_where_the_engine_changed(run_copy):
+    manifest = json.loads((run_copy / "run.json").read_text())
+    (first,) = manifest["starts"]
+    manifest["starts"] += [first | {"step": 10}, first | {"step": 20, "ranks": 2}]
+    (run_copy / "run.json").write_text(json.dumps(manifest))
+    succeeds("report", run_copy)
+    assert re.findall(r"From step (\d+)</td><td>(\d)", page(run_copy)) == [("0", "1"), ("20", "2")]
+
+
 def test_numbers_are_rounded_to_their_interval():
     assert (
         with_interval(pd.Series({"estimate": 0.012345, "low": 0.0101, "high": 0.01459}))
