@@ -19,8 +19,11 @@ UNITS = {
     "mrr_change": "raw MRR change",
     "net_mrr_change": "net MRR change",
 }
-# Users' text stays text: `$x$` is no formula.
-STYLE: Any = {"text.parse_math": False, "axes.titlesize": 11}
+STYLE: Any = {
+    "text.parse_math": False,  # Users' text stays text: `$x$` is no formula.
+    "axes.formatter.useoffset": False,  # A loss stuck at 1.386 would read as 0.
+    "axes.titlesize": 11,
+}
 
 
 def grid(

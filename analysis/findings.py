@@ -162,6 +162,12 @@ def caveats(results: ExperimentResults) -> list[str]:
         )
     if several := last.loc[last["prior_rank"].isna(), "item"].nunique():
         notes.append(f"An object of several pieces has no rank, which concerns {counted(several, 'item')}.")
+    priors = last.loc[(last["hypothesis"] == "sub") & (last["target"] == "correct"), "prior_logp"]
+    if (known := np.exp(priors.median())) > 0.5:
+        notes.append(
+            f"A member's true object already has a median probability of {known:.0%} {results.at_last}. "
+            "That leaves its PMI little room, so a decline may only be this ceiling."
+        )
     notes += _model_caveats(results)
     return [*notes, "A gap controls the object, not the subject. So no gap shows inference by itself."]
 

@@ -108,7 +108,7 @@ def _plates(series: SeriesResults) -> Iterator[Plate]:
     loss.set(ylabel="loss (nats)", xlim=(0.5, series.epochs + 0.5))
     add_legend(figure)
     of_what = ", for the last checkpoint" if series.on_checkpoints else ""
-    caption = f"The essay's figures 9 and 10{of_what}. Bands are 95% intervals; dotted lines are chance."
+    caption = f"The essay's figures 9 and 10{of_what}. Bands are 95% intervals."
     yield Plate(f"finetune-{series.name}-epochs", "Accuracy and loss by epoch", caption, figure)
 
 
@@ -130,6 +130,7 @@ def _plot_accuracy(axes: Axes, scores: pd.DataFrame, x: str) -> None:
             curve = curve.assign(epoch=curve["epoch"] + 0.4 * (number + 0.5) / len(curves) - 0.2)
         plot_band(axes, curve.assign(estimate=curve["accuracy"]), style, x)
         axes.axhline(curve["chance"].iloc[0], color=style["color"], linestyle=":", linewidth=1)
+    axes.plot([], color=GREY, linestyle=":", linewidth=1, label="chance")
     if not (flagged := scores[scores["one_class"]]).empty:
         marks = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": "", "color": GREY}
         axes.plot(flagged[x], flagged["accuracy"], label=_ONE_CLASS, **marks)  # type: ignore[arg-type]

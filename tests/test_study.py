@@ -176,6 +176,7 @@ def test_the_three_commands_work_as_typed_and_the_demo_learns_its_world(tmp_path
     low = table[table["step"] == table["step"].max()].set_index(["contrast", "target", "measure"])["low"]
     assert low["super>sub", "gap", "prior_logp"] > 2
     assert low["super>super", "correct", "net_pmi"] > 0
+    assert "a decline may only be this ceiling" in " ".join(output.split())
 
 
 @pytest.mark.slow

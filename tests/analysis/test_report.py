@@ -62,6 +62,7 @@ def test_the_findings_give_the_primary_contrast_at_the_last_step(tiny_run):
     assert float(estimate) == pytest.approx(net["correct"] - net["control"], rel=0.03)
     assert float(low) > 0
     assert claim.startswith("Teaching a fact about a class favours it over a control")
+    assert "ceiling" not in text
 
 
 def test_step_0_is_flagged(tiny_run):
