@@ -176,6 +176,8 @@ def _model_caveats(results: ExperimentResults) -> Iterator[str]:
     states = set(results.estimates["optimizer_state"])
     if "estimated" in states:
         yield "Adam's state was estimated from the given corpus, so effects only resemble those of training."
+        if len(results.schedule.planned) > 1:
+            yield "The estimate's scale can drift over pre-training, which can itself look like a trend."
     if "fresh" in states:
         yield "A fresh Adam takes a sign step, whose effects are far larger than those of training."
     if len(states) > 1:

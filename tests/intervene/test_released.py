@@ -174,7 +174,9 @@ def test_a_series_is_in_numeric_order_grows_and_flags_duplicates(tmp_path, capsy
     assert "step100 has weights identical to those of" in capsys.readouterr().out
     assert observations(run)["step"].unique().tolist() == [2, 10, 100]
     succeeds("report", run)
-    assert "step100 has weights identical to those of step10." in (run / "report" / "index.html").read_text()
+    page = (run / "report" / "index.html").read_text()
+    assert "step100 has weights identical to those of step10." in page
+    assert "scale can drift over pre-training" in page
     assert set(pd.read_csv(run / "report" / "trends.csv")["optimizer_state"]) == {"estimated"}
 
     whole = contents(run / "interventions")
