@@ -28,7 +28,7 @@ facts:
   sample: 144
 trials:
   premises: 8
-  repeats: 3
+  repeats: 2
   backgrounds: 6
 swag:
   model: untrained
