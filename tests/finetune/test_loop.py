@@ -73,6 +73,7 @@ def test_finetuning_follows_a_plain_transformers_loop(swag, tmp_path, family):
     assert last["low"] < last["accuracy"] < last["high"]
 
 
+@pytest.mark.slow
 def test_two_processes_give_one_processs_gradient_and_score_each_example_once(swag, tmp_path):
     succeeds("finetune", "swag", *swag, "--run", tmp_path / "one")
     launcher = [
