@@ -186,7 +186,7 @@ def calibrate(
     say(study.calibrate(run or RUNS_FOLDER / f"calibration-{seed}", seed, assignments))
 
 
-@app.command(epilog="Example: dsprobe show --trial 3 --step 600")
+@app.command(epilog="Example: dsprobe show --trial 3 --step 900")
 def show(
     run: OldRun = None,
     name: Experiment = DEFAULT_EXPERIMENT,

@@ -18,7 +18,7 @@ training:
   mask_rate: 0.35
   learning_rate: 5e-3
   warmup_steps: 100
-  checkpoint_every: 300
+  checkpoint_every: 450
   log_every: 25
   held_out_every: 100
   held_out_rows: 512
@@ -28,7 +28,7 @@ facts:
   sample: 144
 trials:
   premises: 8
-  repeats: 2
+  repeats: 3
   backgrounds: 6
 swag:
   model: untrained
