@@ -173,9 +173,12 @@ def test_the_three_commands_work_as_typed_and_the_demo_learns_its_world(tmp_path
     assert output.splitlines()[-1] == "The report is runs/demo/report/index.html"
 
     table = pd.read_csv(tmp_path / "runs" / "demo" / "report" / "estimates.csv")
-    low = table[table["step"] == table["step"].max()].set_index(["contrast", "target", "measure"])["low"]
-    assert low["super>sub", "gap", "prior_logp"] > 2
-    assert low["super>super", "correct", "net_pmi"] > 0
+    low = table.set_index(["step", "contrast", "target", "measure"])["low"]
+    assert low[2700, "super>sub", "gap", "prior_logp"] > 2
+    assert low[2700, "super>super", "gap", "net_pmi"] > 0
+    assert low[2700, "transfer", "correct", "net_pmi"] > 0
+    # By the end the correct object is at its ceiling, where the number of threads decides this sign.
+    assert low[900, "super>super", "correct", "net_pmi"] > 0
     assert "a decline may only be this ceiling" in " ".join(output.split())
 
 
