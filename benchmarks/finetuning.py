@@ -14,6 +14,7 @@ from dsprobe.finetune.examples import Example
 from dsprobe.finetune.learner import Learner, accelerating
 from dsprobe.finetune.tasks import TASKS, read_data
 from dsprobe.machine import uses_gpu
+from dsprobe.model.attention import kernels_for_any_shape
 from dsprobe.recipe import FinetuneSettings, TaskSettings
 from dsprobe.seeds import generator
 
@@ -75,7 +76,8 @@ def trainer(bench: Bench) -> Iterator[Callable[[], Round]]:
             for each in batch
         ]
         step_ends.clear()
-        transformers.Trainer(model, options, collator, rows, callbacks=[Clock()]).train()
+        with kernels_for_any_shape():  # Or cuDNN's planning would slow the baseline alone.
+            transformers.Trainer(model, options, collator, rows, callbacks=[Clock()]).train()
         return {"seconds": (step_ends[-1] - step_ends[0]) / (len(step_ends) - 1)}
 
     yield take_round

@@ -2,16 +2,23 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dsprobe.model.dropout import Dropout
 
 # Takes queries, keys and values, each (tokens, heads, head size), and returns one vector for each query.
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def kernels_for_any_shape() -> AbstractContextManager[None]:
+    """Leaves out cuDNN's attention, which builds a plan for each new shape at the cost of many steps."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def by_shape(
@@ -57,13 +64,14 @@ def in_one_block(
         return block.unflatten(0, shape).transpose(1, 2)
 
     def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        context = functional.scaled_dot_product_attention(
-            padded(query, query_places, is_query.shape),
-            padded(key, key_places, is_key.shape),
-            padded(value, key_places, is_key.shape),
-            attn_mask=mask,
-            dropout_p=rate,
-        )
+        with kernels_for_any_shape():
+            context = functional.scaled_dot_product_attention(
+                padded(query, query_places, is_query.shape),
+                padded(key, key_places, is_key.shape),
+                padded(value, key_places, is_key.shape),
+                attn_mask=mask,
+                dropout_p=rate,
+            )
         return context.transpose(1, 2).flatten(0, 1).index_select(0, query_places)
 
     return attend

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dsprobe.corpus.batches import Rows
+from dsprobe.model.attention import kernels_for_any_shape
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.encoder import to_device
 from dsprobe.model.linear import fast_linears
@@ -42,7 +43,7 @@ def stock_word_logits(model: Any, rows: Rows, is_read: np.ndarray, dropout: Drop
 def stock_mode(model: Any, dropout: Dropout | None) -> Iterator[None]:
     """Dropout that follows its key, as in the fast pass, or none."""
     model.train(dropout is not None)
-    with torch.random.fork_rng(devices=[]), fast_linears(model.device):
+    with torch.random.fork_rng(devices=[]), fast_linears(model.device), kernels_for_any_shape():
         if dropout:
             torch.default_generator.manual_seed(dropout.seed)
         yield
