@@ -71,7 +71,7 @@ def _rounds(bench: Bench, step: Callable[[Batch], None]) -> Callable[[], Round]:
 
     def take_round() -> Round:
         prepared = list(itertools.islice(batches, steps))
-        flops = counted.get_total_flops() * sum(each.lengths.sum() for each in prepared) / first.lengths.sum()
+        flops = sum(each.lengths.sum() for each in prepared) / first.lengths.sum() * counted.get_total_flops()
         seconds = seconds_each(lambda: step(prepared.pop()), steps)
         return {"seconds": seconds, "flops_per_second": flops / steps / seconds}
 
