@@ -122,7 +122,10 @@ class TaskSettings(_Section):
     epochs: PositiveInt = 3
     batch_size: PositiveInt = 16
     learning_rate: PositiveFloat = 5e-5
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    eps: PositiveFloat = 1e-8
     weight_decay: NonNegativeFloat = 0.01
+    clipping: NonNegativeFloat = 1.0  # 0 for none
     warmup_share: Fraction = 0
     length: Annotated[int, Field(ge=8)] = 256
 
@@ -136,13 +139,17 @@ class FinetuneSettings(_Section):
     threads: PositiveInt | None = None  # for each process; None: its share of the cores
 
 
+# As Talmor et al. (2020) train in their released code.
 _LEAP_OF_THOUGHT_TASK = TaskSettings(
     train=LEAP_OF_THOUGHT,
     eval=(LEAP_OF_THOUGHT,),
     epochs=4,
     batch_size=48,
     learning_rate=1e-5,
+    betas=(0.9, 0.98),
+    eps=1e-6,
     weight_decay=0.1,
+    clipping=0,
     warmup_share=0.1,
 )
 

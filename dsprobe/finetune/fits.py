@@ -46,7 +46,8 @@ class Series:
 
     def shared(self) -> dict[str, Any]:
         """What every fit of the series has in common. Data counts by its content, wherever it lies."""
-        shared = self.settings.model_dump(exclude={"model", "train", "eval", "transfer", "endings_only"})
+        may_differ = {"model", "train", "eval", "transfer", "endings_only"}
+        shared = self.settings.model_dump(mode="json", exclude=may_differ)
         roles = {"train": [self.data.train], "eval": self.data.eval, "transfer": self.data.transfer}
         data = {role: [each.sha256[:16] for each in sets] for role, sets in roles.items()}
         return {"task": self.task_name, **shared, "data": data}

@@ -26,8 +26,6 @@ from dsprobe.machine import share_of_cores, uses_gpu
 from dsprobe.model.dropout import Dropout
 from dsprobe.recipe import FinetuneSettings, TaskSettings
 
-_CLIPPING = 1.0
-
 
 @contextmanager
 def accelerating(ranks: Ranks, settings: FinetuneSettings) -> Iterator[Accelerator]:
@@ -48,9 +46,10 @@ class Learner:
         self, accelerator: Accelerator, model: Any, task: TaskSettings, settings: FinetuneSettings
     ) -> None:
         self._accelerator, self._micro_batch = accelerator, settings.micro_batch_size
+        self._clipping = task.clipping
         self.scorer = Scorer(model).to(accelerator.device)
         self._adam = torch.optim.AdamW(
-            decay_groups(model), lr=task.learning_rate, weight_decay=task.weight_decay, fused=True
+            decay_groups(model), task.learning_rate, task.betas, task.eps, task.weight_decay, fused=True
         )
         if accelerator.scaler:
             accelerator.scaler = torch.amp.GradScaler()  # Not the one that the previous fit left.
@@ -78,7 +77,8 @@ class Learner:
     def step(self, rate: float) -> None:
         for group in self._adam.param_groups:
             group["lr"] = rate
-        self._accelerator.clip_grad_norm_(self.scorer.parameters(), _CLIPPING)
+        if self._clipping:
+            self._accelerator.clip_grad_norm_(self.scorer.parameters(), self._clipping)
         self._optimizer.step()
         self._optimizer.zero_grad()
 

@@ -13,6 +13,7 @@ from transformers import (
     get_linear_schedule_with_warmup,
 )
 
+from dsprobe.finetune import generated
 from dsprobe.finetune.learner import Learner
 from dsprobe.seeds import generator
 from tests.finetune.conftest import swag_table
@@ -34,6 +35,16 @@ def stock_output(model, tokenizer, table):
     return model(**shaped, labels=torch.tensor(table["label"].to_numpy()))
 
 
+def plain_adam(model, decay, **options):
+    named = dict(model.named_parameters())
+    undecayed = [name for name in named if "bias" in name or "norm" in name.lower()]
+    groups = [
+        {"params": [named[name] for name in named if name not in undecayed], "weight_decay": decay},
+        {"params": [named[name] for name in undecayed], "weight_decay": 0},
+    ]
+    return torch.optim.AdamW(groups, lr=1e-3, **options)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
 def test_finetuning_follows_a_plain_transformers_loop(swag, tmp_path, family):
@@ -42,13 +53,7 @@ def test_finetuning_follows_a_plain_transformers_loop(swag, tmp_path, family):
     succeeds("finetune", "swag", *swag, *settings, "--model", start, "--run", tmp_path / "run")
 
     model, tokenizer = AutoModelForMultipleChoice.from_pretrained(start), AutoTokenizer.from_pretrained(start)
-    named = dict(model.named_parameters())
-    undecayed = [name for name in named if "bias" in name or "norm" in name.lower()]
-    groups = [
-        {"params": [named[name] for name in named if name not in undecayed], "weight_decay": 0.01},
-        {"params": [named[name] for name in undecayed], "weight_decay": 0},
-    ]
-    optimizer = torch.optim.AdamW(groups, lr=1e-3)
+    optimizer = plain_adam(model, 0.01)
     schedule, train, losses = get_linear_schedule_with_warmup(optimizer, 2, 10), swag_table(21), [0, 0]
     for epoch in range(2):
         shuffled = train.iloc[generator("epoch", 0, epoch).permutation(21)]
@@ -71,6 +76,33 @@ def test_finetuning_follows_a_plain_transformers_loop(swag, tmp_path, family):
     assert last["loss"] == pytest.approx(wanted.loss.item(), abs=1e-4)
     assert last["accuracy"] == pytest.approx((wanted.logits.argmax(1).numpy() == scored["label"]).mean())
     assert last["low"] < last["accuracy"] < last["high"]
+
+
+@pytest.mark.gpu
+def test_leap_of_thought_follows_a_plain_loop_with_its_authors_optimizer(tmp_path):
+    start = save_tiny_model(tmp_path / "start", "bert", "AutoModelForSequenceClassification")
+    rows = [(each.endings[0], each.context, *each.answers) for each in generated.true_or_false("train")[:40]]
+    train, path = pd.DataFrame(rows, columns=["phrase", "context", "answer"]), tmp_path / "train.csv"
+    train.to_csv(path)
+    command = ["finetune", "lot", "--train", path, "--eval", path, "--model", start, "--epochs", 1]
+    succeeds(*command, "--run", tmp_path / "run", "--set", "lot.batch_size=2", "lot.learning_rate=1e-3")
+
+    model = AutoModelForSequenceClassification.from_pretrained(start)
+    tokenizer, optimizer = (
+        AutoTokenizer.from_pretrained(start),
+        plain_adam(model, 0.1, betas=(0.9, 0.98), eps=1e-6),
+    )
+    schedule = get_linear_schedule_with_warmup(optimizer, 2, 20)
+    for places in generator("epoch", 0, 0).permutation(40).reshape(20, 2):
+        batch = train.iloc[places].to_dict("list")
+        inputs = tokenizer(batch["phrase"], batch["context"], padding=True, return_tensors="pt")
+        model(**inputs, labels=torch.tensor(batch["answer"])).loss.backward()
+        optimizer.step(), schedule.step(), optimizer.zero_grad()
+
+    saved = load_file(tmp_path / "run" / "finetune" / "lot" / "model" / "model.safetensors")
+    # A key's bias has no true gradient, so Adam moves it by rounding errors alone.
+    wanted = {name: weight for name, weight in model.state_dict().items() if not name.endswith("key.bias")}
+    torch.testing.assert_close({name: saved[name] for name in wanted}, wanted, atol=1e-5, rtol=0)
 
 
 @pytest.mark.slow
