@@ -146,7 +146,8 @@ def finetune(
     run: Annotated[
         Path | None, _option("DIR", "By default runs/<task>, or the newest with --checkpoints.")
     ] = None,
-    name: Annotated[str | None, _option("NAME", "The series; by default the task's name.")] = None,
+    # Left to itself, typer 0.27 spells this flag like its metavar.
+    name: Annotated[str | None, _option("NAME", "The series; by default the task's name.", "--name")] = None,
     assignments: Assignments = None,
 ) -> None:
     """Fine-tune on SWAG, Leap-of-Thought or your own questions."""
