@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
 from transformers import BertForPreTraining
 
 from analysis.schema import RunPaths
@@ -85,6 +86,20 @@ def plain_logp(model, tokenizer, rows):
                 tokens += [tokenizer.mask_token_id] * (len(pieces) - done) + after
             totals[-1] += word_logits(model, [tokens])[0, place].double().log_softmax(0)[piece].item()
     return np.array(totals)
+
+
+@torch.no_grad()
+def batched_causal_logp(model, tokenizer, rows):
+    """The same from one padded batch of the distinct prefixes."""
+    asked = []
+    for row in rows.itertuples():
+        before, pieces, _ = split_statement(tokenizer, row.prompt, row.object)
+        asked.append({(*before, *pieces[:done]): piece for done, piece in enumerate(pieces)})
+    prefixes = list(dict.fromkeys(prefix for each in asked for prefix in each))
+    tokens = pad_sequence([torch.tensor(each) for each in prefixes], batch_first=True, padding_value=-1)
+    logits = word_logits(model, tokens.clamp(min=0), attention_mask=(tokens >= 0).long())
+    after = {each: logits[row, len(each) - 1].double().log_softmax(0) for row, each in enumerate(prefixes)}
+    return np.array([sum(after[prefix][piece].item() for prefix, piece in each.items()) for each in asked])
 
 
 def text_loss(model, batch):

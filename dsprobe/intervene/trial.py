@@ -75,7 +75,7 @@ class Probe:
             yield TrialScores(self.score(script), sham, posteriors)
 
     def score(self, script: Script) -> Scores:
-        """Always the trial's own prompts as one batch, so that rounding cancels in every difference."""
+        """Always the trial's own prompts as one batch, so that equal weights give equal scores."""
         scores = score(self._engine.model, script.questions)
         if not np.isfinite(scores.logp).all():
             raise self._not_finite("a score")

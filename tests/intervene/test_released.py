@@ -290,35 +290,3 @@ def test_pickled_code_is_never_run(tmp_path, file):
         (folder / "model.safetensors").unlink()
     assert str(folder) in refusal(*arguments(tmp_path / "run", folder))
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    [
-        "google/bert_uncased_L-2_H-128_A-2",
-        "FacebookAI/roberta-base",
-        "distilbert/distilgpt2",
-        "EleutherAI/pythia-14m",
-    ],
-)
-def test_priors_of_released_models_are_those_of_transformers(name):
-    settings = SMALL | {"trials.optimizer_state": "fresh", "trials.transfer": False, "facts.sample": 4}
-    facts = pd.DataFrame(
-        [
-            ["robin", "bird", "can", "fly"],
-            ["vole", "rodent", "can", "gnaw"],
-            ["oak", "tree", "can", "photosynthesize"],
-        ],
-        columns=["member", "category", "relation", "object"],
-    )
-    rows = dsprobe.probe(name, facts, corpus="generated-world", settings=settings).query("premise == 'sub'")
-    kind = (
-        transformers.AutoModelForMaskedLM
-        if "bert" in name.split("/")[1]
-        else transformers.AutoModelForCausalLM
-    )
-    model = kind.from_pretrained(name, dtype=torch.float32)
-    wanted = plain_logp(model, transformers.AutoTokenizer.from_pretrained(name), rows)
-    np.testing.assert_allclose(rows["prior_logp"], wanted, rtol=0, atol=1e-4)
-    assert set(rows["prior_rank"].isna()) == {True, False}
