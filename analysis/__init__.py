@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from analysis.estimation import estimates
-    from analysis.verdicts import trends
+    from analysis.stats.estimates import estimates
+    from analysis.stats.trends import trends
 
 __all__ = ["estimates", "trends"]
 
-_HOMES = {"estimates": "analysis.estimation", "trends": "analysis.verdicts"}
+_HOMES = {"estimates": "analysis.stats.estimates", "trends": "analysis.stats.trends"}
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that reading `analysis.schema` does not load pandas and scipy."""
+    """Import on first use, so that reading `analysis.store` does not load pandas and scipy."""
     if name not in _HOMES:
         raise AttributeError(f"module 'analysis' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

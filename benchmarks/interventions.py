@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 
-from analysis.schema import KINDS
+from analysis.store.columns import KINDS
 from benchmarks.bench import Bench, Round, now, seconds_each, stock_inputs
 from dsprobe.corpus.batches import NO_LABEL, Batch, Corpus, padded
 from dsprobe.engine.checkpoints import load_checkpoint, save_checkpoint

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from analysis.schema import UserError
+from analysis.errors import UserError
 
 if TYPE_CHECKING:
     from dsprobe.api import probe

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.parts import read_observations
-from analysis.schema import DEFAULT_EXPERIMENT
+from analysis.store.parts import read_observations
+from analysis.store.paths import DEFAULT_EXPERIMENT
 from dsprobe import study
 from dsprobe.request import Request
 

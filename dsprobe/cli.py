@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from analysis.schema import DEFAULT_EXPERIMENT, RUNS_FOLDER, RunPaths, find_run
+from analysis.store.paths import DEFAULT_EXPERIMENT, RUNS_FOLDER, RunPaths, find_run
 from analysis.terminal import escape_what_cannot_be_printed
 from dsprobe.console import VERBOSE, say
 from dsprobe.errors import explain
@@ -209,7 +209,7 @@ def report(
     out: Annotated[Path | None, _option("DIR", "For the comparison of several runs.")] = None,
 ) -> None:
     """Write a run's report, or compare several, as `python -m analysis.report` does."""
-    from analysis.report import report_on
+    from analysis.report.writing import report_on
 
     report_on(runs or [], out)
 

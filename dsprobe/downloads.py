@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from filelock import FileLock
 
-from analysis.atomic import replacing
+from analysis.store.atomic import replacing
 from dsprobe.console import say
 from dsprobe.errors import UserError, first_line
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from analysis.schema import UserError
+from analysis.errors import UserError
 
 __all__ = ["UserError", "explain", "first_line", "suggest"]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import PreTrainedTokenizerBase
 
-from analysis.schema import DEFAULT_EXPERIMENT, RunPaths
+from analysis.store.paths import DEFAULT_EXPERIMENT, RunPaths
 from dsprobe.console import say
 from dsprobe.corpus.batches import Corpus
 from dsprobe.corpus.build import make_store

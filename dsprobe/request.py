@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from analysis.schema import RUNS_FOLDER, RunPaths
+from analysis.store.paths import RUNS_FOLDER, RunPaths
 from dsprobe.recipe import Recipe
 from dsprobe.recipe_files import (
     DEFAULT_RECIPE,

@@ -10,11 +10,12 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from analysis.schema import CHECKPOINT_RECORD, RunPaths, read_record
+from analysis.store.hashes import file_sha256
+from analysis.store.paths import CHECKPOINT_RECORD, RunPaths
+from analysis.store.records import read_intact_record, read_record, write_record
 from dsprobe.errors import UserError
 from dsprobe.recipe import Recipe
 from dsprobe.recipe_files import describe_invalid, differences
-from dsprobe.records import file_sha256, read_intact_record, write_record
 
 _GENERATED_CORPORA = "*-world*.jsonl"
 _LOCK = ".lock"

@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from analysis.schema import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths, find_run
+from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths, find_run
 from dsprobe.console import say
 from dsprobe.engine.ranks import Ranks
 from dsprobe.errors import UserError
@@ -60,7 +60,7 @@ def finetune(request: Request, task: str, name: str, on_checkpoints: bool) -> Ru
 
 def study(request: Request) -> str:
     """Returns the report's summary."""
-    from analysis.report import write_report
+    from analysis.report.writing import write_report
     from dsprobe.intervene.prepare import prepare_experiment
     from dsprobe.prepare import prepare_run
 
@@ -80,8 +80,8 @@ def study(request: Request) -> str:
 
 def calibrate(folder: Path, seed: int, assignments: Sequence[str] | None) -> str:
     """Two ordinary studies that differ only in their world. Returns the summary."""
-    from analysis.calibration import WORLDS
-    from analysis.report import write_calibration
+    from analysis.report.calibration import WORLDS
+    from analysis.report.writing import write_calibration
 
     for world in WORLDS:
         say(f"The {world} world, seed {seed}")

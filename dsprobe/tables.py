@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from analysis.spreadsheet import unguarded
+from analysis.store.spreadsheet import unguarded
 from dsprobe.errors import UserError, first_line
 from dsprobe.files import is_text, kind_of, read_bytes, read_json_lines, read_parquet_rows, read_text
 

@@ -4,22 +4,17 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from analysis.fits import load_series
-from analysis.parts import read_cooccurrence, read_step
-from analysis.schema import (
-    CHECKPOINT_RECORD,
-    OBSERVATION_COLUMNS,
-    ExperimentPaths,
-    FitPaths,
-    RunPaths,
-    read_metrics,
-    read_record,
-)
+from analysis.report.finetuning_results import load_series
+from analysis.store.columns import OBSERVATION_COLUMNS
+from analysis.store.hashes import file_sha256, require_sealed
+from analysis.store.metrics import read_metrics
+from analysis.store.parts import read_cooccurrence, read_step
+from analysis.store.paths import CHECKPOINT_RECORD, ExperimentPaths, FitPaths, RunPaths
+from analysis.store.records import read_intact_record, read_record
 from dsprobe.console import progress
 from dsprobe.corpus.spans import require_whole_spans
 from dsprobe.corpus.store import TokenStore
 from dsprobe.errors import UserError
-from dsprobe.records import file_sha256, read_intact_record, require_sealed
 from dsprobe.runs import Manifest, verify_checkpoint
 
 Check = Callable[[], object]

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BertForPreTraining
 
-from analysis.schema import RunPaths
+from analysis.store.paths import RunPaths
 from dsprobe.corpus.batches import Corpus
 from dsprobe.runs import Manifest
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch.distributed
 
-from analysis.schema import RunPaths
+from analysis.store.paths import RunPaths
 from dsprobe.cli import app
 from dsprobe.runs import locked
 from tests.support import ROOT, TINY, checkpoint, contents, execute, refusal, succeeds

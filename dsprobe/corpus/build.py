@@ -10,7 +10,9 @@ from typing import Any
 from nltk.tokenize.punkt import PunktSentenceTokenizer
 from transformers import PreTrainedTokenizerBase
 
-from analysis.atomic import replacing
+from analysis.store.atomic import replacing
+from analysis.store.hashes import json_sha256, seal
+from analysis.store.records import write_record
 from dsprobe.console import Advance, progress, say
 from dsprobe.corpus.encode import Encoder, encode_documents
 from dsprobe.corpus.sentences import english_splitter, train_splitter
@@ -19,7 +21,6 @@ from dsprobe.corpus.store import RECORD, TOKENIZER, TokenStore, write_arrays
 from dsprobe.corpus.tokenizer import plain_backend
 from dsprobe.errors import UserError
 from dsprobe.recipe import CorpusSettings
-from dsprobe.records import json_sha256, seal, write_record
 
 
 def make_store(

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from analysis.store.hashes import file_sha256
 from dsprobe.console import say
 from dsprobe.errors import UserError, suggest
 from dsprobe.files import is_text, kind_of, read_json_lines, read_lines, read_parquet_rows
 from dsprobe.hub import DataSet
 from dsprobe.recipe import CorpusSettings
-from dsprobe.records import file_sha256
 
 _FORMATS = {
     ".txt": "text",

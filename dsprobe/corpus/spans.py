@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from analysis.atomic import replacing
+from analysis.store.atomic import replacing
+from analysis.store.hashes import require_sealed, seal
+from analysis.store.records import read_intact_record, write_record
 from dsprobe.corpus.store import TokenStore
-from dsprobe.records import read_intact_record, require_sealed, seal, write_record
 
 SPECIAL_TOKENS_IN_A_PAIR = 3
 _RECORD = "spans.json"

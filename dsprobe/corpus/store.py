@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from analysis.store.hashes import require_sealed
+from analysis.store.records import read_intact_record
 from dsprobe.corpus.encode import EncodedChunk
-from dsprobe.records import read_intact_record, require_sealed
 
 RECORD = "store.json"
 TOKENIZER = "tokenizer"

@@ -6,11 +6,12 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 from transformers import PretrainedConfig, PreTrainedTokenizerBase
 
-from analysis.atomic import replacing
-from analysis.schema import CHECKPOINT_RECORD
+from analysis.store.atomic import replacing
+from analysis.store.hashes import file_sha256
+from analysis.store.paths import CHECKPOINT_RECORD
+from analysis.store.records import write_record
 from dsprobe.engine.training_state import MOMENTS, TrainingState
 from dsprobe.errors import UserError
-from dsprobe.records import file_sha256, write_record
 from dsprobe.runs import verify_checkpoint
 
 _WEIGHTS = "model.safetensors"

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from analysis.schema import MASK
+from analysis.store.columns import MASK
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.items import IS_A, OPPOSITE_OF, Item
 from dsprobe.facts.knowledge import Knowledge

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from analysis.spreadsheet import read_csv, write_csv
+from analysis.store.spreadsheet import read_csv, write_csv
 
 IS_A = "is a"
 HAS_A = "has a"

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from analysis.schema import FEWEST_CLASSES
+from analysis.store.columns import FEWEST_CLASSES
 from dsprobe.errors import UserError
 from dsprobe.facts import checks, leap_of_thought, own_table, wordnet
 from dsprobe.facts.cloze import Reader

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from analysis.schema import MASK
+from analysis.store.columns import MASK
 from dsprobe.facts.items import IS_A, Item
 from dsprobe.recipe import Rules
 

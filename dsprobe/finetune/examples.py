@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from dsprobe.records import json_sha256
+from analysis.store.hashes import json_sha256
 from dsprobe.tables import Row
 
 _NO_LABEL = ("", "-1")

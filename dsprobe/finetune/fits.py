@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from analysis.schema import FitPaths, RunPaths, step_name
+from analysis.store.paths import FitPaths, RunPaths, step_name
+from analysis.store.records import read_intact_record, write_record
 from dsprobe.errors import UserError
 from dsprobe.finetune.tasks import TASKS, Task, TaskData, read_data
 from dsprobe.model.pretrained import model_fingerprint
 from dsprobe.recipe import UNTRAINED_MODEL, Recipe, TaskSettings
 from dsprobe.recipe_files import differences
-from dsprobe.records import read_intact_record, write_record
 from dsprobe.runs import package_versions
 
 

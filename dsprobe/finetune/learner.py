@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from analysis.atomic import replacing
-from analysis.schema import FORMAT_VERSION, require_version
+from analysis.store.atomic import replacing
+from analysis.store.records import FORMAT_VERSION, require_version
 from dsprobe.engine.parameters import decay_groups
 from dsprobe.engine.ranks import Ranks
 from dsprobe.engine.training_state import tensors_sha256

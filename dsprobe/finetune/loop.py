@@ -8,8 +8,9 @@ import pandas as pd
 import torch
 from accelerate import Accelerator
 
-from analysis.accuracy import Score, describe_score
-from analysis.schema import RunPaths, read_metrics
+from analysis.stats.accuracy import Score, describe_score
+from analysis.store.metrics import read_metrics
+from analysis.store.paths import RunPaths
 from dsprobe.console import progress, say
 from dsprobe.engine.ranks import Ranks
 from dsprobe.errors import UserError

@@ -9,7 +9,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from analysis.atomic import replacing
+from analysis.store.atomic import replacing
 from dsprobe.console import Advance
 from dsprobe.errors import UserError
 from dsprobe.finetune.encoding import Encoded

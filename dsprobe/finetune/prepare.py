@@ -1,6 +1,6 @@
 """Everything that is checked before the first update of a fine-tuning."""
 
-from analysis.schema import RunPaths
+from analysis.store.paths import RunPaths
 from dsprobe.errors import UserError
 from dsprobe.finetune.fits import Series
 from dsprobe.finetune.models import starting_model

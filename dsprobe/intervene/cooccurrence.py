@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from transformers import PreTrainedTokenizerBase
 
-from analysis.schema import COUNTED_PAIRS, COUNTED_WORDS
-from analysis.spreadsheet import write_csv
+from analysis.store.columns import COUNTED_PAIRS, COUNTED_WORDS
+from analysis.store.spreadsheet import write_csv
 from dsprobe.console import progress
 from dsprobe.corpus.store import TokenStore
 from dsprobe.facts.items import Item

@@ -7,7 +7,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
-from analysis.schema import ExperimentPaths
+from analysis.store.hashes import file_sha256
+from analysis.store.paths import ExperimentPaths
+from analysis.store.records import read_intact_record, write_record
 from dsprobe.console import say
 from dsprobe.corpus.batches import Batch, Corpus
 from dsprobe.errors import UserError
@@ -18,7 +20,6 @@ from dsprobe.intervene.plan import Trial, plan_trials
 from dsprobe.intervene.released import Released
 from dsprobe.recipe import FactSettings, Recipe, TrialSettings
 from dsprobe.recipe_files import differences
-from dsprobe.records import file_sha256, read_intact_record, write_record
 from dsprobe.runs import package_versions
 
 # Bounds the work that a stop can lose.

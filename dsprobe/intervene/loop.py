@@ -8,8 +8,8 @@ from functools import cached_property
 
 import torch
 
-from analysis.parts import write_part
-from analysis.schema import ExperimentPaths, RunPaths
+from analysis.store.parts import write_part
+from analysis.store.paths import ExperimentPaths, RunPaths
 from dsprobe.console import Advance, progress, say
 from dsprobe.corpus.batches import Batch
 from dsprobe.engine.config import probing_config

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, BertForPreTraining
 
-from analysis.schema import CHECKPOINT_RECORD, read_record
+from analysis.store.paths import CHECKPOINT_RECORD
+from analysis.store.records import read_record
 from dsprobe.corpus.batches import Objective
 from dsprobe.engine.checkpoints import load_checkpoint
 from dsprobe.engine.foreign import trainer, zero

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from analysis.schema import MOMENTS
+from analysis.store.columns import MOMENTS
 from dsprobe.intervene.script import Script
 from dsprobe.intervene.trial import TrialScores
 

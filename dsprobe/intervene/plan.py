@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analysis.schema import KINDS, TRANSFER_HYPOTHESES, TRANSFER_PREMISES, VALIDITY_PREMISE
+from analysis.store.columns import KINDS, TRANSFER_HYPOTHESES, TRANSFER_PREMISES, VALIDITY_PREMISE
 from dsprobe.facts.items import Item
 from dsprobe.recipe import Rules, TrialSettings
 from dsprobe.seeds import generator

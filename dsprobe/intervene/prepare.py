@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from analysis.parts import read_cooccurrence, read_step
-from analysis.schema import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
+from analysis.store.hashes import file_sha256
+from analysis.store.parts import read_cooccurrence, read_step
+from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
+from analysis.store.records import write_record
 from dsprobe.corpus.batches import Corpus
 from dsprobe.corpus.build import make_store
 from dsprobe.errors import UserError
@@ -15,7 +17,6 @@ from dsprobe.intervene.experiment import Experiment, design_unless_stored, requi
 from dsprobe.intervene.released import Released, inspect_series
 from dsprobe.recipe import Recipe
 from dsprobe.recipe_files import differences, load_recipe
-from dsprobe.records import file_sha256, write_record
 from dsprobe.request import Request
 from dsprobe.run_corpus import locate_corpus
 from dsprobe.runs import Manifest, mark_as_newest, require_checkpoints

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 from transformers import PreTrainedTokenizerBase
 
+from analysis.store.hashes import json_sha256
 from dsprobe.console import progress, say
 from dsprobe.corpus.batches import Objective
 from dsprobe.corpus.tokenizer import load_tokenizer, open_tokenizer
@@ -15,7 +16,6 @@ from dsprobe.errors import UserError
 from dsprobe.intervene.models import NamedModel
 from dsprobe.model.pretrained import longest_input
 from dsprobe.recipe import MODELS_TOKENIZER, Recipe
-from dsprobe.records import json_sha256
 
 _ALONE = "Probe each by itself, under its own --name."
 

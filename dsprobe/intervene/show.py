@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 from transformers import PreTrainedTokenizerBase
 
-from analysis.parts import read_observations
-from analysis.schema import MASK, ExperimentPaths, RunPaths
+from analysis.store.columns import MASK
+from analysis.store.parts import read_observations
+from analysis.store.paths import ExperimentPaths, RunPaths
 from dsprobe.corpus.batches import NO_LABEL, Batch
 from dsprobe.errors import UserError
 from dsprobe.facts.cloze import Reader

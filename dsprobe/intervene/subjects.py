@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from analysis.schema import ExperimentPaths, RunPaths
+from analysis.store.paths import ExperimentPaths, RunPaths
 from dsprobe.corpus.batches import Corpus
 from dsprobe.engine.checkpoints import load_checkpoint
 from dsprobe.engine.training_state import SavedOptimizer

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from transformers import AutoConfig, PretrainedConfig
 
-from analysis.schema import CHECKPOINT_RECORD
+from analysis.store.hashes import file_sha256, json_sha256
+from analysis.store.paths import CHECKPOINT_RECORD
 from dsprobe.errors import UserError
 from dsprobe.hub import open_pretrained
-from dsprobe.records import file_sha256, json_sha256
 from dsprobe.runs import verify_checkpoint
 
 MODEL_FIX = "Give --model a hub name, or a folder that transformers saved."

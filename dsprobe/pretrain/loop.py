@@ -10,7 +10,8 @@ from typing import Any
 
 from torch import Tensor
 
-from analysis.schema import CHECKPOINT_RECORD, RunPaths, read_record
+from analysis.store.paths import CHECKPOINT_RECORD, RunPaths
+from analysis.store.records import read_record
 from dsprobe.console import progress, say
 from dsprobe.corpus.batches import Batch, Corpus
 from dsprobe.engine.checkpoints import load_checkpoint, save_checkpoint

@@ -9,8 +9,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from analysis.atomic import replacing
-from analysis.schema import RunPaths, read_metrics
+from analysis.store.atomic import replacing
+from analysis.store.metrics import read_metrics
+from analysis.store.paths import RunPaths
 from dsprobe.corpus.batches import Batch
 from dsprobe.engine.ranks import Ranks
 from dsprobe.machine import device

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from analysis.atomic import discard
-from analysis.schema import RunPaths
+from analysis.store.atomic import discard
+from analysis.store.paths import RunPaths
 
 
 def latest_save(run: RunPaths, planned: list[int]) -> tuple[int, Path] | None:

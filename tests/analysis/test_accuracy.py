@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import scipy.stats
 
-from analysis.accuracy import Score, paired_difference
+from analysis.stats.accuracy import Score, paired_difference
 
 
 def predictions(correct, cluster="", seed=0):

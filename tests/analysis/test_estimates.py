@@ -4,8 +4,8 @@ import pytest
 import scipy.stats
 
 import analysis
-from analysis.intervals import Clusters
-from analysis.schema import UserError
+from analysis.errors import UserError
+from analysis.stats.intervals import Clusters
 from tests.analysis.simulate import design, noise, observe
 
 EFFECTS = {

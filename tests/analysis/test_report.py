@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import analysis
-from analysis.findings import with_interval
+from analysis.report.findings import with_interval
 from tests.support import TINY, checkpoint, contents, execute, observations, refusal, succeeds
 
 FIGURES = [

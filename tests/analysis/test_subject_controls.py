@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import analysis
-from analysis.cooccurrence import slope
-from analysis.intervals import Clusters
+from analysis.stats.cooccurrence import slope
+from analysis.stats.intervals import Clusters
 from tests.analysis.simulate import design, noise, observe
 
 

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import analysis
-from analysis.schema import KINDS
-from analysis.verdicts import Periods, holm
+from analysis.stats.trends import Periods, holm
+from analysis.store.columns import KINDS
 from tests.analysis.simulate import design, noise, observe
 
 

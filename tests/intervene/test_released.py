@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 import analysis
 import dsprobe
-from analysis.schema import RunPaths
+from analysis.store.paths import RunPaths
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.models import NamedModel
 from dsprobe.intervene.subjects import find_subjects

@@ -9,7 +9,8 @@ import torch
 from torch.nn.functional import cross_entropy
 from transformers import AutoTokenizer, BertForPreTraining
 
-from analysis.schema import KINDS, RunPaths
+from analysis.store.columns import KINDS
+from analysis.store.paths import RunPaths
 from dsprobe.engine.checkpoints import load_checkpoint
 from dsprobe.engine.config import probing_config
 from dsprobe.engine.ranks import lone_rank

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from analysis.atomic import replacing
+from analysis.store.atomic import replacing
 from dsprobe.facts.items import FactSet
 
 T = TypeVar("T")

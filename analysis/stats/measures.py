@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.schema import (
+from analysis.errors import UserError
+from analysis.store.columns import (
     KINDS,
     MOMENTS,
     TARGETS,
     TRANSFER_HYPOTHESES,
     TRANSFER_PREMISES,
     VALIDITY_PREMISE,
-    UserError,
 )
 
 MEASURES = ("prior_logp", "posterior_logp", "pmi", "net_pmi", "mrr_change", "net_mrr_change")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from analysis.intervals import ALPHA, Clusters, Interval
+from analysis.stats.intervals import ALPHA, Clusters, Interval
 
 ONE_CLASS_SHARE = 0.99
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from analysis.schema import FEWEST_CLASSES
+from analysis.store.columns import FEWEST_CLASSES
 
 ALPHA = 0.05
 

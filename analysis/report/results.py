@@ -9,19 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis import cooccurrence
-from analysis.estimation import estimates
-from analysis.fits import SeriesResults, load_series
-from analysis.measures import NEEDED_COLUMNS
-from analysis.parts import read_cooccurrence, read_observations
-from analysis.schema import (
-    DEFAULT_EXPERIMENT,
-    ExperimentPaths,
-    RunPaths,
-    read_metrics,
-    read_record,
-)
-from analysis.verdicts import Periods, judge
+from analysis.report.finetuning_results import SeriesResults, load_series
+from analysis.stats import cooccurrence
+from analysis.stats.estimates import estimates
+from analysis.stats.measures import NEEDED_COLUMNS
+from analysis.stats.trends import Periods, judge
+from analysis.store.metrics import read_metrics
+from analysis.store.parts import read_cooccurrence, read_observations
+from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
+from analysis.store.records import read_record
 
 _COLUMNS = [*NEEDED_COLUMNS, "other_category", "relation", "prompt", "optimizer_state"]
 _NO_MOMENTS = "no Adam moments yet"

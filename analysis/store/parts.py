@@ -9,16 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from analysis.atomic import replacing
-from analysis.schema import (
-    FORMAT_VERSION,
-    OBSERVATION_COLUMNS,
-    ExperimentPaths,
-    RunPaths,
-    UserError,
-    read_record,
-    require_version,
-)
+from analysis.errors import UserError
+from analysis.store.atomic import replacing
+from analysis.store.columns import OBSERVATION_COLUMNS
+from analysis.store.paths import ExperimentPaths, RunPaths
+from analysis.store.records import FORMAT_VERSION, read_record, require_version
 
 _TEXT_COLUMNS = [name for name, kind in OBSERVATION_COLUMNS.items() if kind == "string"]
 _MAKE_AGAIN = "Delete it, and `dsprobe intervene` will make it again."

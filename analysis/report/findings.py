@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from analysis.content import Finding, by_sign, counted, describe_steps, file_name, with_interval
-from analysis.measures import DIRECT_CONTRAST, PRIMARY_CONTRAST, TRANSFER, VALIDITY, main_target
-from analysis.results import ExperimentResults, RunResults, pick
-from analysis.schema import FEWEST_CLASSES, KINDS, MASK, TRANSFER_PREMISES
-from analysis.verdicts import Periods
+from analysis.report.content import Finding, by_sign, counted, describe_steps, file_name, with_interval
+from analysis.report.results import ExperimentResults, RunResults, pick
+from analysis.stats.measures import DIRECT_CONTRAST, PRIMARY_CONTRAST, TRANSFER, VALIDITY, main_target
+from analysis.stats.trends import Periods
+from analysis.store.columns import FEWEST_CLASSES, KINDS, MASK, TRANSFER_PREMISES
 
 _TRENDING = {
     PRIMARY_CONTRAST: "the effect of a class's fact on its members (the primary contrast)",

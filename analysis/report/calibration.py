@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-from analysis.content import Finding, Plate, Section, with_interval
-from analysis.drawing import BLUE, ORANGE, add_footnote, grid, plot_band, zero_line
-from analysis.findings import describe_design
-from analysis.measures import TRANSFER
-from analysis.results import ExperimentResults, pick
+from analysis.report.content import Finding, Plate, Section, with_interval
+from analysis.report.drawing import BLUE, ORANGE, add_footnote, grid, plot_band, zero_line
+from analysis.report.findings import describe_design
+from analysis.report.results import ExperimentResults, pick
+from analysis.stats.measures import TRANSFER
 
 WORLDS = ("inheriting", "random")
 LARGEST_SHARE = 0.2  # of the inheriting world's transfer, that the random world may show

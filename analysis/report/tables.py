@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.content import Table, arrow, describe_steps, file_name, with_interval
-from analysis.measures import CONTRASTS, PRIMARY_CONTRAST, TARGETS_AND_GAP, main_target
-from analysis.results import ExperimentResults, RunResults, pick
+from analysis.report.content import Table, arrow, describe_steps, file_name, with_interval
+from analysis.report.results import ExperimentResults, RunResults, pick
+from analysis.stats.measures import CONTRASTS, PRIMARY_CONTRAST, TARGETS_AND_GAP, main_target
 
 _VALUES = [("correct", "net_pmi"), ("control", "net_pmi"), ("gap", "net_pmi"), ("gap", "pmi")]
 _HEADINGS = ["Correct, net", "Control, net", "Gap, net", "Gap, raw"]

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from analysis.content import Finding, Plate, Section, Table, arrow, counted, with_interval
-from analysis.drawing import PALETTE, UNITS, add_footnote, add_legend, grid, plot_band, zero_line
-from analysis.findings import describe_design, verdict_finding
-from analysis.measures import DIRECT_CONTRAST, PRIMARY_CONTRAST, TRANSFER, VALIDITY, main_target
-from analysis.results import ExperimentResults, RunResults, analyse, pick, read_steps
-from analysis.schema import defining_settings
+from analysis.report.content import Finding, Plate, Section, Table, arrow, counted, with_interval
+from analysis.report.drawing import PALETTE, UNITS, add_footnote, add_legend, grid, plot_band, zero_line
+from analysis.report.findings import describe_design, verdict_finding
+from analysis.report.results import ExperimentResults, RunResults, analyse, pick, read_steps
+from analysis.stats.measures import DIRECT_CONTRAST, PRIMARY_CONTRAST, TRANSFER, VALIDITY, main_target
+from analysis.store.records import defining_settings
 
 _SHOWN = [
     (DIRECT_CONTRAST, "correct"),

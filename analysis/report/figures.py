@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
-from analysis.content import Plate, arrow
-from analysis.drawing import (
+from analysis.report.content import Plate, arrow
+from analysis.report.drawing import (
     BLUE,
     GREEN,
     GREY,
@@ -20,10 +20,17 @@ from analysis.drawing import (
     plot_band,
     zero_line,
 )
-from analysis.findings import describe_design
-from analysis.measures import DIRECT_CONTRAST, PAIRS, PRIMARY_CONTRAST, TARGETS_AND_GAP, TRANSFER, VALIDITY
-from analysis.results import ExperimentResults
-from analysis.schema import KINDS, TARGETS
+from analysis.report.findings import describe_design
+from analysis.report.results import ExperimentResults
+from analysis.stats.measures import (
+    DIRECT_CONTRAST,
+    PAIRS,
+    PRIMARY_CONTRAST,
+    TARGETS_AND_GAP,
+    TRANSFER,
+    VALIDITY,
+)
+from analysis.store.columns import KINDS, TARGETS
 
 # Markers that stay apart in print.
 _STYLES = {

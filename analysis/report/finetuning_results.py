@@ -7,8 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.accuracy import Score, paired_difference
-from analysis.schema import FitPaths, RunPaths, UserError, read_metrics, read_record
+from analysis.errors import UserError
+from analysis.stats.accuracy import Score, paired_difference
+from analysis.store.metrics import read_metrics
+from analysis.store.paths import FitPaths, RunPaths
+from analysis.store.records import read_record
 
 MEAN = "mean"
 FULL, ENDINGS_ONLY, DIFFERENCE = "full", "endings-only", "full minus endings-only"

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from analysis.content import Finding, Plate, Table, by_sign, with_interval
-from analysis.cooccurrence import ADJUSTED_SLOPE, SLOPE
-from analysis.drawing import BLUE, UNITS, add_footnote, grid
-from analysis.findings import describe_design
-from analysis.results import ExperimentResults
+from analysis.report.content import Finding, Plate, Table, by_sign, with_interval
+from analysis.report.drawing import BLUE, UNITS, add_footnote, grid
+from analysis.report.findings import describe_design
+from analysis.report.results import ExperimentResults
+from analysis.stats.cooccurrence import ADJUSTED_SLOPE, SLOPE
 
 _TITLE = "By co-occurrence in the corpus"
 

@@ -1,54 +1,15 @@
-"""The one definition of a run's paths, its columns and its format version."""
+"""Where each file of a run lies."""
 
-import json
 import re
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
-FORMAT_VERSION = 1
+from analysis.errors import UserError
+from analysis.store.records import read_record
 
 RUNS_FOLDER = Path("runs")
 DEFAULT_EXPERIMENT = "main"
 CHECKPOINT_RECORD = "state.json"
-MASK = "[MASK]"
-
-KINDS = ("super", "sub", "class")
-VALIDITY_PREMISE = "sibling"
-TRANSFER_PREMISES = ("novel", "novel_other")
-TRANSFER_HYPOTHESES = ("novel_member", "novel_outsider")
-TARGETS = ("correct", "control")
-MOMENTS = ("prior", "sham", "posterior")
-FEWEST_CLASSES = 5  # for an interval
-
-# cooccurrence.csv has WORD_count for each of these words, and FIRST_with_SECOND for each pair.
-COUNTED_WORDS = ("member", "category", "object", "control")
-COUNTED_PAIRS = (("member", "object"), ("member", "control"), ("category", "object"), ("member", "category"))
-
-# Arrow's type names, in the order of the file.
-OBSERVATION_COLUMNS = {
-    "model": "string",
-    "step": "int64",
-    "optimizer_state": "string",
-    "trial": "int64",
-    "background": "int64",
-    "item": "int64",
-    "category": "string",
-    "relation": "string",
-    "premise": "string",
-    "hypothesis": "string",
-    "target": "string",
-    "prompt": "string",
-    "object": "string",
-    **{f"{moment}_logp": "float64" for moment in MOMENTS},
-    **{f"{moment}_rank": "float64" for moment in MOMENTS},
-    "other_category": "string",
-}
-
-
-class UserError(Exception):
-    """Something the user can mend. The message gives the cause and the fix, and is shown without a trace."""
 
 
 def step_name(step: int) -> str:
@@ -182,15 +143,6 @@ class RunPaths:
         return [fit for fit in found if fit.record.is_file()]
 
 
-def defining_settings(recipe: dict[str, Any]) -> dict[str, Any]:
-    """What makes a run the run it is. The rest says how it runs, or what is asked of it afterwards."""
-    how = {"sources", "micro_batch_size", "resume_minutes", "log_every", "held_out_every"}
-    return {"seed": recipe["seed"]} | {
-        section: {name: value for name, value in recipe[section].items() if name not in how}
-        for section in ("model", "corpus", "training")
-    }
-
-
 def find_run(folder: Path | None) -> RunPaths:
     """The run in `folder`, or without one the run that was worked on last."""
     if folder is None:
@@ -206,34 +158,3 @@ def find_run(folder: Path | None) -> RunPaths:
             f"or start a run there with `dsprobe study --run {folder}`."
         )
     return RunPaths(folder)
-
-
-def read_record(path: Path) -> dict[str, Any]:
-    """Read one of a run's versioned JSON files."""
-    try:
-        record = json.loads(path.read_bytes())
-        version = record["format_version"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
-    require_version(path, version)
-    return record
-
-
-def require_version(path: Path, version: int) -> None:
-    if version != FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {version}, and this dsprobe reads version {FORMAT_VERSION}. "
-            "Upgrade dsprobe."
-        )
-
-
-def read_metrics(run: RunPaths | FitPaths) -> list[dict[str, Any]]:
-    if not run.metrics.is_file():
-        return []
-    # What follows the last newline is empty, or a line that a kill cut short.
-    lines = run.metrics.read_bytes().split(b"\n")[:-1]
-    try:
-        records = [json.loads(line) for line in lines]
-        return sorted(records, key=itemgetter("step" if isinstance(run, RunPaths) else "epoch"))
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{run.metrics} is damaged ({error}). Restore it from a copy.") from error

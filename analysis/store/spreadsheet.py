@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from analysis.atomic import replacing
+from analysis.store.atomic import replacing
 
 # Text that already starts with apostrophes gets one more, so that reading can always take one off.
 _NEEDS_GUARD = re.compile(r"'*[=+\-@\t\r]")

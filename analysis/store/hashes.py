@@ -1,27 +1,11 @@
-"""Our own JSON records, and the hashes that show whether a stored file is still what was written."""
+"""The hashes that show whether a stored file is still what was written."""
 
 import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
-from analysis.atomic import replacing
-from analysis.schema import FORMAT_VERSION, read_record
-from dsprobe.errors import UserError
-
-
-def write_record(path: Path, record: dict[str, Any]) -> None:
-    """Write the versioned JSON that `analysis.schema.read_record` reads."""
-    content = {"format_version": FORMAT_VERSION, **record}
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(content | {"checksum": json_sha256(content)}, indent=2) + "\n")
-
-
-def read_intact_record(path: Path) -> dict[str, Any]:
-    record = read_record(path)
-    if record.pop("checksum", None) != json_sha256(record):
-        raise UserError(f"{path} has changed since it was written. Restore it from a copy.")
-    return record
+from analysis.errors import UserError
 
 
 def seal(folder: Path) -> dict[str, dict[str, Any]]:

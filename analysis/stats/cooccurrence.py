@@ -6,8 +6,8 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from analysis.intervals import Clusters, Interval
-from analysis.measures import PRIMARY_CONTRAST, measure_rows
+from analysis.stats.intervals import Clusters, Interval
+from analysis.stats.measures import PRIMARY_CONTRAST, measure_rows
 
 SLOPE, ADJUSTED_SLOPE = "slope", "slope at equal frequency"
 COLUMNS = ["pair", "measure", "statistic", "sentences", "estimate", "low", "high", "items"]

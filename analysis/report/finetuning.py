@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from analysis.accuracy import percentage
-from analysis.content import Finding, Plate, Section, Table, counted, file_name
-from analysis.drawing import GREY, PALETTE, add_legend, grid, plot_band
-from analysis.fits import DIFFERENCE, ENDINGS_ONLY, FULL, MEAN, SeriesResults
+from analysis.report.content import Finding, Plate, Section, Table, counted, file_name
+from analysis.report.drawing import GREY, PALETTE, add_legend, grid, plot_band
+from analysis.report.finetuning_results import DIFFERENCE, ENDINGS_ONLY, FULL, MEAN, SeriesResults
+from analysis.stats.accuracy import percentage
 
 _ONE_CLASS = "predicts one class for everything"
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from analysis.atomic import replacing
-from analysis.content import Section
-from analysis.spreadsheet import write_csv
+from analysis.report.content import Section
+from analysis.store.atomic import replacing
+from analysis.store.spreadsheet import write_csv
 
 _LISTING = ".written"
 
@@ -30,7 +30,7 @@ class Page:
 def write_page(page: Page, destination: Path) -> str:
     """Returns the summary for the terminal."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("analysis"),
+        loader=jinja2.PackageLoader("analysis.report"),
         autoescape=jinja2.select_autoescape(["html"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from analysis.estimation import summarize
-from analysis.intervals import ALPHA
-from analysis.measures import (
+from analysis.stats.estimates import summarize
+from analysis.stats.intervals import ALPHA
+from analysis.stats.measures import (
     CLUSTER_COLUMNS,
     DIRECT_CONTRAST,
     MEASURES,

@@ -1,7 +1,5 @@
-"""Write a run's report, or compare several runs. Example: python -m analysis.report runs/demo"""
+"""A run's report, a comparison of several runs, and the calibration's report."""
 
-import argparse
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,19 +7,21 @@ from pathlib import Path
 import matplotlib
 import pandas as pd
 
-from analysis import cooccurrence, cooccurrence_report, findings, tables
-from analysis.calibration import WORLDS, calibration_section
-from analysis.comparison import Compared, compare, comparison_section
-from analysis.content import Section
-from analysis.drawing import STYLE
-from analysis.estimation import INTERVAL_COLUMNS
-from analysis.figures import experiment_plates, training_plate
-from analysis.fits_report import series_section
-from analysis.measures import TRANSFER
-from analysis.page import Page, is_free, write_page
-from analysis.results import ExperimentResults, RunResults, load_results
-from analysis.schema import RunPaths, UserError, find_run
-from analysis.terminal import escape_what_cannot_be_printed
+from analysis.errors import UserError
+from analysis.report import cooccurrence as cooccurrence_report
+from analysis.report import findings, tables
+from analysis.report.calibration import WORLDS, calibration_section
+from analysis.report.comparison import Compared, compare, comparison_section
+from analysis.report.content import Section
+from analysis.report.drawing import STYLE
+from analysis.report.figures import experiment_plates, training_plate
+from analysis.report.finetuning import series_section
+from analysis.report.page import Page, is_free, write_page
+from analysis.report.results import ExperimentResults, RunResults, load_results
+from analysis.stats import cooccurrence
+from analysis.stats.estimates import INTERVAL_COLUMNS
+from analysis.stats.measures import TRANSFER
+from analysis.store.paths import RunPaths, find_run
 
 _KEYS = ["contrast", "target", "measure"]
 # Each CSV's own columns, by the attribute of the results that it holds.
@@ -131,23 +131,3 @@ def report_on(folders: Sequence[Path], out: Path | None = None) -> None:
     for each in results:
         print(_write_run(each).splitlines()[-1])
     print(write_comparison(results, destination))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m analysis.report", description=__doc__)
-    parser.add_argument(
-        "runs", nargs="*", type=Path, metavar="RUN", help="by default the newest run in runs/"
-    )
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="by default `comparison`, beside the first run"
-    )
-    arguments = parser.parse_args()
-    escape_what_cannot_be_printed()
-    try:
-        report_on(arguments.runs, arguments.out)
-    except (UserError, OSError) as error:
-        sys.exit(f"Error: {error}")
-
-
-if __name__ == "__main__":
-    main()

@@ -6,8 +6,8 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from analysis.intervals import Clusters
-from analysis.measures import MEASURES, measure_rows
+from analysis.stats.intervals import Clusters
+from analysis.stats.measures import MEASURES, measure_rows
 
 INTERVAL_COLUMNS = ["estimate", "low", "high", "items"]
 

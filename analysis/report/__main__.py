@@ -1,0 +1,29 @@
+"""Write a run's report, or compare several runs. Example: python -m analysis.report runs/demo"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from analysis.errors import UserError
+from analysis.report.writing import report_on
+from analysis.terminal import escape_what_cannot_be_printed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m analysis.report", description=__doc__)
+    parser.add_argument(
+        "runs", nargs="*", type=Path, metavar="RUN", help="by default the newest run in runs/"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="by default `comparison`, beside the first run"
+    )
+    arguments = parser.parse_args()
+    escape_what_cannot_be_printed()
+    try:
+        report_on(arguments.runs, arguments.out)
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Observations and predictions as measures, intervals, trends and accuracies."""

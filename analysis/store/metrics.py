@@ -1,0 +1,20 @@
+"""metrics.jsonl: a line for each logged step of pre-training, or each epoch of fine-tuning."""
+
+import json
+from operator import itemgetter
+from typing import Any
+
+from analysis.errors import UserError
+from analysis.store.paths import FitPaths, RunPaths
+
+
+def read_metrics(run: RunPaths | FitPaths) -> list[dict[str, Any]]:
+    if not run.metrics.is_file():
+        return []
+    # What follows the last newline is empty, or a line that a kill cut short.
+    lines = run.metrics.read_bytes().split(b"\n")[:-1]
+    try:
+        records = [json.loads(line) for line in lines]
+        return sorted(records, key=itemgetter("step" if isinstance(run, RunPaths) else "epoch"))
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{run.metrics} is damaged ({error}). Restore it from a copy.") from error
