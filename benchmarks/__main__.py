@@ -17,11 +17,11 @@ from benchmarks.pretraining import matrix_product_rate
 from dsprobe.corpus.build import make_store
 from dsprobe.corpus.sources import find_sources, sample_text
 from dsprobe.corpus.tokenizer import count_tokenizer, load_tokenizer
-from dsprobe.errors import UserError
 from dsprobe.facts.worlds.demo import demo_world
-from dsprobe.machine import device_name, uses_gpu
 from dsprobe.model.linear import prefers_onednn
-from dsprobe.recipe import BERT_BASE, CORPUS_TOKENIZER, CorpusSettings
+from dsprobe.runtime.devices import device_name, uses_gpu
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.recipe import BERT_BASE, CORPUS_TOKENIZER, CorpusSettings
 
 
 def main() -> None:

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from transformers import BertConfig, BertForPreTraining
 
-from dsprobe.corpus.batches import Batch, Corpus
 from dsprobe.engine.config import Config, default_config_path, read_config, resolve
 from dsprobe.engine.hardware import fit_to_machine
-from dsprobe.machine import device, uses_gpu
 from dsprobe.model.bert import drawing_weights
-from dsprobe.recipe import Recipe, TrainingSettings
+from dsprobe.objectives.batches import Batch, Corpus
+from dsprobe.runtime.devices import device, uses_gpu
+from dsprobe.settings.recipe import Recipe, TrainingSettings
 
 VOCABULARY = 30_522
 SIZES = {"tiny": (2, 64), "mini": (4, 256), "base": (12, 768)}

@@ -8,15 +8,15 @@ from typing import Any
 import transformers
 
 from benchmarks.bench import Bench, Round, now, seconds_each
-from dsprobe.engine.ranks import Ranks
 from dsprobe.finetune.encoding import Encoded, encode_examples
 from dsprobe.finetune.examples import Example
 from dsprobe.finetune.learner import Learner, accelerating
 from dsprobe.finetune.tasks import TASKS, read_data
-from dsprobe.machine import uses_gpu
 from dsprobe.model.attention import kernels_for_any_shape
-from dsprobe.recipe import FinetuneSettings, TaskSettings
-from dsprobe.seeds import generator
+from dsprobe.runtime.devices import uses_gpu
+from dsprobe.runtime.ranks import Ranks
+from dsprobe.runtime.seeds import generator
+from dsprobe.settings.recipe import FinetuneSettings, TaskSettings
 
 _BATCH = 16
 

@@ -12,21 +12,23 @@ from torch.nn.functional import cross_entropy
 
 from analysis.store.columns import KINDS
 from benchmarks.bench import Bench, Round, now, seconds_each, stock_inputs
-from dsprobe.corpus.batches import NO_LABEL, Batch, Corpus, padded
-from dsprobe.engine.checkpoints import load_checkpoint, save_checkpoint
+from dsprobe.checkpoints.own import load_checkpoint, save_checkpoint
+from dsprobe.checkpoints.training_state import initial_state
 from dsprobe.engine.config import ACCUMULATION, MICRO_BATCH, probing_config
 from dsprobe.engine.library import deepspeed
-from dsprobe.engine.parameters import decay_groups
-from dsprobe.engine.ranks import lone_rank
-from dsprobe.engine.training_state import initial_state
 from dsprobe.engine.update import start_engine
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.selection import select_items
+from dsprobe.intervene.encoding import Script
 from dsprobe.intervene.observations import trial_rows
 from dsprobe.intervene.plan import plan_trials
-from dsprobe.intervene.script import Script
-from dsprobe.intervene.trial import Probe, rows_at_once
-from dsprobe.recipe import GENERATED_WORLD, FactSettings, TrainingSettings, TrialSettings
+from dsprobe.intervene.trial import Probe
+from dsprobe.model.parameters import decay_groups
+from dsprobe.model.rows import padded
+from dsprobe.objectives.batches import NO_LABEL, Batch, Corpus
+from dsprobe.objectives.gradients import rows_at_once
+from dsprobe.runtime.ranks import lone_rank
+from dsprobe.settings.recipe import GENERATED_WORLD, FactSettings, TrainingSettings, TrialSettings
 
 BATCH, PREMISES = 256, 20
 _TRIALS_TIMED = 2

@@ -11,15 +11,15 @@ from torch.nn.functional import cross_entropy
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.bench import Bench, Round, seconds_each, stock_inputs
-from dsprobe.corpus.batches import NO_LABEL, Batch
 from dsprobe.engine.library import deepspeed
-from dsprobe.engine.parameters import decay_groups
-from dsprobe.engine.ranks import Ranks, lone_rank
 from dsprobe.engine.update import start_engine
-from dsprobe.machine import uses_gpu
 from dsprobe.model.linear import onednn_product, prefers_onednn
+from dsprobe.model.parameters import decay_groups
+from dsprobe.objectives.batches import NO_LABEL, Batch
 from dsprobe.pretrain.loop import train_step
 from dsprobe.pretrain.metrics import Window
+from dsprobe.runtime.devices import uses_gpu
+from dsprobe.runtime.ranks import Ranks, lone_rank
 
 
 @contextmanager

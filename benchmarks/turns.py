@@ -11,8 +11,8 @@ from multiprocessing.connection import Connection
 import torch
 
 from benchmarks.bench import Bench, Round, Side
-from dsprobe.errors import UserError
-from dsprobe.machine import keeping_freed_memory, uses_gpu
+from dsprobe.runtime.devices import keeping_freed_memory, uses_gpu
+from dsprobe.runtime.errors import UserError
 
 
 @dataclass(frozen=True)

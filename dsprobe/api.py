@@ -11,7 +11,7 @@ import pandas as pd
 from analysis.store.parts import read_observations
 from analysis.store.paths import DEFAULT_EXPERIMENT
 from dsprobe import study
-from dsprobe.request import Request
+from dsprobe.settings.options import Request
 
 Name = str | PathLike[str]
 

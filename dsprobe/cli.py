@@ -12,12 +12,12 @@ import typer
 
 from analysis.store.paths import DEFAULT_EXPERIMENT, RUNS_FOLDER, RunPaths, find_run
 from analysis.terminal import escape_what_cannot_be_printed
-from dsprobe.console import VERBOSE, say
-from dsprobe.errors import explain
-from dsprobe.stopping import Stopped, stopping_at_once
+from dsprobe.runtime.console import VERBOSE, say
+from dsprobe.runtime.errors import explain
+from dsprobe.runtime.signals import Stopped, stopping_at_once
 
 if TYPE_CHECKING:
-    from dsprobe.request import Request
+    from dsprobe.settings.options import Request
 
 app = typer.Typer(
     help="Shows how a language model acquires knowledge while it pre-trains.",
@@ -58,7 +58,7 @@ class Task(StrEnum):
 
 def _request(**given: Any) -> "Request":
     """Checks the settings, before the seconds that importing a stage takes."""
-    from dsprobe.request import Request
+    from dsprobe.settings.options import Request
 
     request = Request(**given)
     if os.environ.get("WORLD_SIZE", "1") == "1":  # Several ranks leave it to the first, to say it once.
@@ -170,7 +170,7 @@ def facts(
 ) -> None:
     """Check facts row by row, and count what can be probed."""
     request = _request(assignments=assignments, flags={"facts.source": source, "model.tokenizer": tokenizer})
-    from dsprobe.fact_check import check_facts
+    from dsprobe.intervene.fact_check import check_facts
 
     check_facts(request, out)
 
@@ -217,7 +217,7 @@ def report(
 @app.command(epilog="Example: dsprobe verify runs/demo")
 def verify(run: Annotated[Path | None, typer.Argument(help="By default the newest run.")] = None) -> None:
     """Check every file of a run against its recorded hash."""
-    from dsprobe.verify import verify_run
+    from dsprobe.runs.verify import verify_run
 
     say(verify_run(find_run(run)))
 

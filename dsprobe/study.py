@@ -7,21 +7,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths, find_run
-from dsprobe.console import say
-from dsprobe.engine.ranks import Ranks
-from dsprobe.errors import UserError
-from dsprobe.machine import keeping_freed_memory
-from dsprobe.request import Request
-from dsprobe.runs import locked, require_plain_name
+from dsprobe.runs.lock import locked
+from dsprobe.runs.manifest import require_plain_name
+from dsprobe.runtime.console import say
+from dsprobe.runtime.devices import keeping_freed_memory
+from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.ranks import Ranks
+from dsprobe.settings.options import Request
 
 if TYPE_CHECKING:
-    from dsprobe.finetune.fits import Series
+    from dsprobe.finetune.jobs import Series
 
 # Each stage takes seconds to import, which the other stages and bad input should not have to wait for.
 
 
 def prepare(request: Request) -> RunPaths:
-    from dsprobe.prepare import prepare_run
+    from dsprobe.pretrain.prepare import prepare_run
 
     run = request.run_to_start()
     with locked(run):
@@ -30,7 +31,7 @@ def prepare(request: Request) -> RunPaths:
 
 
 def pretrain(request: Request) -> RunPaths:
-    from dsprobe.prepare import prepare_run
+    from dsprobe.pretrain.prepare import prepare_run
 
     run, ranks = request.run_to_start(), Ranks.launched()
     with _held_by_first(run, ranks, lambda: prepare_run(request, run, ranks.count)):
@@ -62,7 +63,7 @@ def study(request: Request) -> str:
     """Returns the report's summary."""
     from analysis.report.writing import write_report
     from dsprobe.intervene.prepare import prepare_experiment
-    from dsprobe.prepare import prepare_run
+    from dsprobe.pretrain.prepare import prepare_run
 
     run, ranks = request.run_to_start(), Ranks.launched()
     main = run.experiment(DEFAULT_EXPERIMENT)

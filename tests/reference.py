@@ -10,8 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BertForPreTraining
 
 from analysis.store.paths import RunPaths
-from dsprobe.corpus.batches import Corpus
-from dsprobe.runs import Manifest
+from dsprobe.objectives.batches import Corpus
+from dsprobe.runs.manifest import Manifest
 
 
 def open_corpus(run):

@@ -7,8 +7,8 @@ import zipfile
 import nltk
 import pytest
 
-from dsprobe.downloads import cached_gzip, with_nltk_data
-from dsprobe.errors import UserError
+from dsprobe.inputs.downloads import cached_gzip, with_nltk_data
+from dsprobe.runtime.errors import UserError
 from tests.support import TINY, free_port, refusal, serving
 
 CONTENT = b"a robin is a bird\n"

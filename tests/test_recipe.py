@@ -1,8 +1,10 @@
 import pytest
 
-from dsprobe.errors import UserError
-from dsprobe.recipe import Recipe
-from dsprobe.recipe_files import flatten, load_recipe, override, parse_assignments
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.dotted import flatten
+from dsprobe.settings.overrides import override
+from dsprobe.settings.recipe import Recipe
+from dsprobe.settings.recipe_files import load_recipe, parse_assignments
 from tests.support import ROOT
 
 

@@ -14,9 +14,9 @@ import pandas as pd
 import pytest
 import torch
 
-from dsprobe.engine import ranks
-from dsprobe.errors import UserError
 from dsprobe.pretrain.metrics import append_metrics
+from dsprobe.runtime import ranks
+from dsprobe.runtime.errors import UserError
 from tests.support import (
     TINY,
     checkpoint,

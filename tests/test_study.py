@@ -11,7 +11,7 @@ import torch.distributed
 
 from analysis.store.paths import RunPaths
 from dsprobe.cli import app
-from dsprobe.runs import locked
+from dsprobe.runs.lock import locked
 from tests.support import ROOT, TINY, checkpoint, contents, execute, refusal, succeeds
 
 

@@ -13,14 +13,14 @@ from transformers import PreTrainedTokenizerBase
 from analysis.store.atomic import replacing
 from analysis.store.hashes import json_sha256, seal
 from analysis.store.records import write_record
-from dsprobe.console import Advance, progress, say
 from dsprobe.corpus.encode import Encoder, encode_documents
 from dsprobe.corpus.sentences import english_splitter, train_splitter
 from dsprobe.corpus.sources import Source, sample_text
 from dsprobe.corpus.store import RECORD, TOKENIZER, TokenStore, write_arrays
 from dsprobe.corpus.tokenizer import plain_backend
-from dsprobe.errors import UserError
-from dsprobe.recipe import CorpusSettings
+from dsprobe.runtime.console import Advance, progress, say
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.recipe import CorpusSettings
 
 
 def make_store(

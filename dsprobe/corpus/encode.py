@@ -19,7 +19,7 @@ from nltk.tokenize.punkt import PunktSentenceTokenizer
 from tokenizers import Tokenizer
 
 from dsprobe.corpus.sentences import split_sentences
-from dsprobe.machine import usable_cores
+from dsprobe.runtime.devices import usable_cores
 
 CHUNK_CHARACTERS = 500_000
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nltk.tokenize.punkt import PunktSentenceTokenizer, PunktTokenizer, PunktTrainer
 
-from dsprobe.downloads import with_nltk_data
+from dsprobe.inputs.downloads import with_nltk_data
 
 _BLANK_LINE = re.compile(r"\n\s*\n")
 

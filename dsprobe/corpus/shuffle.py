@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dsprobe.seeds import generator
+from dsprobe.runtime.seeds import generator
 
 _ROUNDS = 6
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from analysis.store.hashes import file_sha256
-from dsprobe.console import say
-from dsprobe.errors import UserError, suggest
-from dsprobe.files import is_text, kind_of, read_json_lines, read_lines, read_parquet_rows
-from dsprobe.hub import DataSet
-from dsprobe.recipe import CorpusSettings
+from dsprobe.inputs.hub import DataSet
+from dsprobe.inputs.text import is_text, kind_of, read_json_lines, read_lines, read_parquet_rows
+from dsprobe.runtime.console import say
+from dsprobe.runtime.errors import UserError, suggest
+from dsprobe.settings.recipe import CorpusSettings
 
 _FORMATS = {
     ".txt": "text",

@@ -9,8 +9,8 @@ import numpy as np
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, BertTokenizer, PreTrainedTokenizerBase
 
-from dsprobe.errors import UserError
-from dsprobe.hub import open_pretrained
+from dsprobe.inputs.hub import open_pretrained
+from dsprobe.runtime.errors import UserError
 
 _MOST_WORDS = 30_000
 _TOKENIZER_FIX = "Name a hub model or a folder with a tokenizer.json, as --set model.tokenizer=FOLDER."

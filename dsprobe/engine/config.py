@@ -18,11 +18,12 @@ from pydantic import (
     ValidationError,
 )
 
-from dsprobe.console import say
-from dsprobe.errors import UserError, suggest
-from dsprobe.files import read_text
-from dsprobe.recipe import Recipe, TrainingSettings
-from dsprobe.recipe_files import flatten, override, set_dotted
+from dsprobe.inputs.text import read_text
+from dsprobe.runtime.console import say
+from dsprobe.runtime.errors import UserError, suggest
+from dsprobe.settings.dotted import flatten, set_dotted
+from dsprobe.settings.overrides import override
+from dsprobe.settings.recipe import Recipe, TrainingSettings
 
 Config = dict[str, Any]
 

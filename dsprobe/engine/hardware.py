@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from dsprobe.console import say
 from dsprobe.engine.config import Config, with_torch_adam
-from dsprobe.errors import UserError, first_line
-from dsprobe.machine import device_name, uses_gpu
+from dsprobe.runtime.console import say
+from dsprobe.runtime.devices import device_name, uses_gpu
+from dsprobe.runtime.errors import UserError, first_line
 
 
 def fit_to_machine(resolved: Config, fallback: bool) -> Config:

@@ -3,8 +3,8 @@
 import logging
 import os
 
-from dsprobe.console import is_verbose
-from dsprobe.machine import uses_gpu
+from dsprobe.runtime.console import is_verbose
+from dsprobe.runtime.devices import uses_gpu
 
 if not uses_gpu():
     os.environ.setdefault("DS_ACCELERATOR", "cpu")

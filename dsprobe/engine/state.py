@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from dsprobe.checkpoints.training_state import MOMENTS, TrainingState
 from dsprobe.engine.library import deepspeed
-from dsprobe.engine.training_state import MOMENTS, TrainingState
 from dsprobe.engine.update import Engine
 
 _LOSS_SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")

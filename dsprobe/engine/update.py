@@ -11,11 +11,9 @@ from torch import Tensor, nn
 
 from dsprobe.engine.config import Config
 from dsprobe.engine.library import deepspeed
-from dsprobe.engine.parameters import decay_groups
-from dsprobe.errors import UserError
-
-# Computes one micro-batch's part of the whole batch's loss.
-LossShare = Callable[[], Tensor]
+from dsprobe.model.parameters import decay_groups
+from dsprobe.objectives.gradients import LossShare
+from dsprobe.runtime.errors import UserError
 
 
 class _Wrapper(nn.Module):
@@ -109,15 +107,6 @@ def _reusing_flat_gradients() -> Callable[[Sequence[Tensor], int], Tensor]:
         return block[:size]
 
     return flatten
-
-
-def gradient(model: nn.Module, shares: Iterable[LossShare]) -> list[Tensor]:
-    """The gradient of a sum of shares, taken behind the engine's back so that it can be used again."""
-    parameters = list(model.parameters())
-    total = [torch.zeros_like(parameter) for parameter in parameters]
-    for share in shares:
-        torch._foreach_add_(total, torch.autograd.grad(share(), parameters, materialize_grads=True))
-    return total
 
 
 def loss_with_gradient(model: nn.Module, known: Sequence[Tensor]) -> Tensor:

@@ -6,7 +6,7 @@ from functools import cache
 from transformers import PreTrainedTokenizerBase
 
 from dsprobe.facts.wording import Frame, frame_for
-from dsprobe.recipe import Rules
+from dsprobe.settings.recipe import Rules
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from dsprobe.errors import UserError
 from dsprobe.facts.checks import malformed
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.items import IS_A, FactSet, Item
 from dsprobe.facts.knowledge import Knowledge
-from dsprobe.seeds import generator
+from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.seeds import generator
 
 T = TypeVar("T", str, tuple[str, str])
 # Can the candidate stand in for the object? Takes subject, wording, object and candidate.

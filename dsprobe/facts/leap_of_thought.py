@@ -5,10 +5,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from dsprobe.downloads import cached_gzip
-from dsprobe.errors import UserError
 from dsprobe.facts.items import HAS_A, IS_A, OPPOSITE_OF, PART_OF, FactSet, Item, Tally, Triple
-from dsprobe.files import read_json_lines, read_lines
+from dsprobe.inputs.downloads import cached_gzip
+from dsprobe.inputs.text import read_json_lines, read_lines
+from dsprobe.runtime.errors import UserError
 
 URL = "https://aigame.s3-us-west-2.amazonaws.com/data/hypernyms"
 # Each part's file, and the hash of its unzipped bytes.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dsprobe.facts.items import IS_A, FactSet, Item, Tally
 from dsprobe.facts.wording import OBJECT, SUBJECT
-from dsprobe.tables import Row, read_table
+from dsprobe.inputs.tables import Row, read_table
 
 REQUIRED = ("member", "category", "relation", "object")
 COLUMNS = (*REQUIRED, "sibling", "control", "template")

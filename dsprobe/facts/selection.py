@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from analysis.store.columns import FEWEST_CLASSES
-from dsprobe.errors import UserError
 from dsprobe.facts import checks, leap_of_thought, own_table, wordnet
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.controls import TableControls, draw_controls
@@ -13,9 +12,10 @@ from dsprobe.facts.items import IS_A, FactSet, Item, Tally
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.transfer import with_outsiders
 from dsprobe.facts.worlds import find_world
-from dsprobe.files import kind_of
-from dsprobe.recipe import LEAP_OF_THOUGHT, FactSettings
-from dsprobe.seeds import generator
+from dsprobe.inputs.text import kind_of
+from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.seeds import generator
+from dsprobe.settings.recipe import LEAP_OF_THOUGHT, FactSettings
 
 
 @dataclass(frozen=True)

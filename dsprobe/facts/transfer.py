@@ -7,8 +7,8 @@ from dataclasses import replace
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.items import IS_A, Item
 from dsprobe.facts.knowledge import Knowledge
-from dsprobe.recipe import FactSettings
-from dsprobe.seeds import generator
+from dsprobe.runtime.seeds import generator
+from dsprobe.settings.recipe import FactSettings
 
 
 def with_outsiders(

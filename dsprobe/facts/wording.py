@@ -7,7 +7,7 @@ from functools import cache
 
 from analysis.store.columns import MASK
 from dsprobe.facts.items import IS_A, Item
-from dsprobe.recipe import Rules
+from dsprobe.settings.recipe import Rules
 
 SUBJECT, OBJECT = "{subject}", "{object}"
 

@@ -7,9 +7,9 @@ from itertools import islice
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
-from dsprobe.corpus.batches import Rows, padded
 from dsprobe.corpus.tokenizer import plain_backend
 from dsprobe.finetune.examples import Example
+from dsprobe.model.rows import Rows, padded
 
 _EXAMPLES_AT_ONCE = 1024
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from analysis.store.hashes import json_sha256
-from dsprobe.tables import Row
+from dsprobe.inputs.tables import Row
 
 _NO_LABEL = ("", "-1")
 

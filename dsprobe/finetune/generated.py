@@ -6,7 +6,7 @@ from dsprobe.facts.items import IS_A, Item
 from dsprobe.facts.wording import sentence
 from dsprobe.facts.worlds.demo import demo_world
 from dsprobe.finetune.examples import Example
-from dsprobe.seeds import generator
+from dsprobe.runtime.seeds import generator
 
 _TRAINING_DRAWS = 3
 

@@ -16,15 +16,15 @@ from torch import Tensor
 
 from analysis.store.atomic import replacing
 from analysis.store.records import FORMAT_VERSION, require_version
-from dsprobe.engine.parameters import decay_groups
-from dsprobe.engine.ranks import Ranks
-from dsprobe.engine.training_state import tensors_sha256
-from dsprobe.errors import UserError, first_line
+from dsprobe.checkpoints.training_state import tensors_sha256
 from dsprobe.finetune.encoding import Encoded
 from dsprobe.finetune.scorer import Scorer, example_losses
-from dsprobe.machine import share_of_cores, uses_gpu
 from dsprobe.model.dropout import Dropout
-from dsprobe.recipe import FinetuneSettings, TaskSettings
+from dsprobe.model.parameters import decay_groups
+from dsprobe.runtime.devices import share_of_cores, uses_gpu
+from dsprobe.runtime.errors import UserError, first_line
+from dsprobe.runtime.ranks import Ranks
+from dsprobe.settings.recipe import FinetuneSettings, TaskSettings
 
 
 @contextmanager

@@ -11,20 +11,20 @@ from accelerate import Accelerator
 from analysis.stats.accuracy import Score, describe_score
 from analysis.store.metrics import read_metrics
 from analysis.store.paths import RunPaths
-from dsprobe.console import progress, say
-from dsprobe.engine.ranks import Ranks
-from dsprobe.errors import UserError
 from dsprobe.finetune.encoding import Encoded, encode_examples
 from dsprobe.finetune.examples import ExampleSet
-from dsprobe.finetune.fits import Fit, Series
+from dsprobe.finetune.jobs import Fit, Series
 from dsprobe.finetune.learner import Learner, accelerating
 from dsprobe.finetune.models import save_model, starting_model
 from dsprobe.finetune.predictions import Prediction, predict, write_lines
-from dsprobe.machine import device_name
 from dsprobe.model.pretrained import longest_input
-from dsprobe.recipe import TaskSettings
-from dsprobe.seeds import generator
-from dsprobe.stopping import Stopped, stopping_when_ready
+from dsprobe.runtime.console import progress, say
+from dsprobe.runtime.devices import device_name
+from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.ranks import Ranks
+from dsprobe.runtime.seeds import generator
+from dsprobe.runtime.signals import Stopped, stopping_when_ready
+from dsprobe.settings.recipe import TaskSettings
 
 
 def finetune_series(run: RunPaths, series: Series, ranks: Ranks) -> None:

@@ -9,11 +9,11 @@ from analysis.store.atomic import replacing
 from analysis.store.hashes import file_sha256
 from analysis.store.records import write_record
 from dsprobe.corpus.tokenizer import count_tokenizer, load_tokenizer, open_tokenizer
-from dsprobe.errors import UserError
-from dsprobe.finetune.fits import Fit
+from dsprobe.finetune.jobs import Fit
 from dsprobe.model.bert import bert_config, drawing_weights
 from dsprobe.model.pretrained import MODEL_FIX, open_config, open_model
-from dsprobe.recipe import CORPUS_TOKENIZER, UNTRAINED_MODEL
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.recipe import CORPUS_TOKENIZER, UNTRAINED_MODEL
 
 
 def starting_model(fit: Fit) -> tuple[Any, PreTrainedTokenizerBase]:

@@ -3,7 +3,7 @@
 import re
 
 from dsprobe.finetune.examples import Example, read_answers
-from dsprobe.tables import Row
+from dsprobe.inputs.tables import Row
 
 COLUMNS = ("sent1", "sent2", "ending0", "ending1", "context", "question", "choice0", "choice1", "label")
 

@@ -10,10 +10,10 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 
 from analysis.store.atomic import replacing
-from dsprobe.console import Advance
-from dsprobe.errors import UserError
 from dsprobe.finetune.encoding import Encoded
 from dsprobe.finetune.scorer import Scorer
+from dsprobe.runtime.console import Advance
+from dsprobe.runtime.errors import UserError
 
 Prediction = dict[str, Any]
 

@@ -1,13 +1,14 @@
 """Everything that is checked before the first update of a fine-tuning."""
 
 from analysis.store.paths import RunPaths
-from dsprobe.errors import UserError
-from dsprobe.finetune.fits import Series
+from dsprobe.finetune.jobs import Series
 from dsprobe.finetune.models import starting_model
-from dsprobe.recipe import Recipe
-from dsprobe.recipe_files import differences, load_recipe
-from dsprobe.request import Request
-from dsprobe.runs import Manifest, mark_as_newest, require_checkpoints
+from dsprobe.runs.changes import differences
+from dsprobe.runs.manifest import Manifest, mark_as_newest, require_checkpoints
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.options import Request
+from dsprobe.settings.recipe import Recipe
+from dsprobe.settings.recipe_files import load_recipe
 
 
 def requested_series(request: Request, run: RunPaths, task: str, name: str, on_checkpoints: bool) -> Series:

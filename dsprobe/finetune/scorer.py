@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dsprobe.corpus.batches import Rows
 from dsprobe.finetune.encoding import Encoded, as_rows
 from dsprobe.model.bert import has_fast_pass
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.encoder import encode, to_device
+from dsprobe.model.rows import Rows
 from dsprobe.model.stock import stock_inputs, stock_mode
 
 

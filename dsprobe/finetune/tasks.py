@@ -8,14 +8,14 @@ from typing import Any
 
 from transformers import AutoModelForMultipleChoice, AutoModelForSequenceClassification
 
-from dsprobe.errors import UserError
 from dsprobe.facts import leap_of_thought
 from dsprobe.finetune import generated, multiple_choice, true_or_false
 from dsprobe.finetune.examples import Example, ExampleSet, check_answers
-from dsprobe.hub import DataSet
-from dsprobe.recipe import GENERATED_WORLD, LEAP_OF_THOUGHT, TaskSettings
-from dsprobe.seeds import generator
-from dsprobe.tables import Row, read_table
+from dsprobe.inputs.hub import DataSet
+from dsprobe.inputs.tables import Row, read_table
+from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.seeds import generator
+from dsprobe.settings.recipe import GENERATED_WORLD, LEAP_OF_THOUGHT, TaskSettings
 
 _OTHER_DATA = "give files with --train and --eval, or try generated questions with --recipe demo."
 _LEAP_OF_THOUGHT_FIX = (

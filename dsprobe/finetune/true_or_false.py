@@ -1,7 +1,7 @@
 """Leap-of-Thought's rows: is a phrase true, given a context?"""
 
 from dsprobe.finetune.examples import Example, read_answers
-from dsprobe.tables import Row
+from dsprobe.inputs.tables import Row
 
 COLUMNS = ("phrase", "context", "answer")
 

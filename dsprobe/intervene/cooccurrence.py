@@ -9,9 +9,9 @@ from transformers import PreTrainedTokenizerBase
 
 from analysis.store.columns import COUNTED_PAIRS, COUNTED_WORDS
 from analysis.store.spreadsheet import write_csv
-from dsprobe.console import progress
 from dsprobe.corpus.store import TokenStore
 from dsprobe.facts.items import Item
+from dsprobe.runtime.console import progress
 
 _SENTENCES_AT_ONCE = 200_000
 

@@ -10,17 +10,17 @@ from typing import Any, Self
 from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths
 from analysis.store.records import read_intact_record, write_record
-from dsprobe.console import say
-from dsprobe.corpus.batches import Batch, Corpus
-from dsprobe.errors import UserError
+from dsprobe.checkpoints.inspection import Released
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.items import Item, read_items, write_items
 from dsprobe.facts.selection import select_items
 from dsprobe.intervene.plan import Trial, plan_trials
-from dsprobe.intervene.released import Released
-from dsprobe.recipe import FactSettings, Recipe, TrialSettings
-from dsprobe.recipe_files import differences
-from dsprobe.runs import package_versions
+from dsprobe.objectives.batches import Batch, Corpus
+from dsprobe.runs.changes import differences
+from dsprobe.runs.manifest import package_versions
+from dsprobe.runtime.console import say
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.recipe import FactSettings, Recipe, TrialSettings
 
 # Bounds the work that a stop can lose.
 _MOST_TRIALS_IN_A_PART = 40

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from dsprobe.corpus.batches import Batch
-from dsprobe.intervene.script import Script
+from dsprobe.intervene.encoding import Script
 from dsprobe.intervene.trial import Probe
-from dsprobe.machine import uses_gpu
+from dsprobe.objectives.batches import Batch
+from dsprobe.runtime.devices import uses_gpu
 
 
 def forecast(

@@ -10,20 +10,21 @@ import torch
 
 from analysis.store.parts import write_part
 from analysis.store.paths import ExperimentPaths, RunPaths
-from dsprobe.console import Advance, progress, say
-from dsprobe.corpus.batches import Batch
+from dsprobe.checkpoints.estimation import estimate_state
+from dsprobe.checkpoints.series import Subjects, find_subjects
+from dsprobe.checkpoints.training_state import SavedOptimizer, initial_state
 from dsprobe.engine.config import probing_config
-from dsprobe.engine.ranks import Ranks, lone_rank
-from dsprobe.engine.training_state import SavedOptimizer, initial_state
 from dsprobe.engine.update import Engine, start_engine
 from dsprobe.facts.cloze import Reader
-from dsprobe.intervene.estimation import estimate_state
+from dsprobe.intervene.encoding import Script
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.forecast import forecast
 from dsprobe.intervene.observations import trial_rows
-from dsprobe.intervene.script import Script
-from dsprobe.intervene.subjects import Subjects, find_subjects
-from dsprobe.intervene.trial import Probe, rows_at_once
+from dsprobe.intervene.trial import Probe
+from dsprobe.objectives.batches import Batch
+from dsprobe.objectives.gradients import rows_at_once
+from dsprobe.runtime.console import Advance, progress, say
+from dsprobe.runtime.ranks import Ranks, lone_rank
 
 
 def probe_checkpoints(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from analysis.store.columns import MOMENTS
-from dsprobe.intervene.script import Script
+from dsprobe.intervene.encoding import Script
 from dsprobe.intervene.trial import TrialScores
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from analysis.store.columns import KINDS, TRANSFER_HYPOTHESES, TRANSFER_PREMISES, VALIDITY_PREMISE
 from dsprobe.facts.items import Item
-from dsprobe.recipe import Rules, TrialSettings
-from dsprobe.seeds import generator
+from dsprobe.runtime.seeds import generator
+from dsprobe.settings.recipe import Rules, TrialSettings
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,19 @@ from analysis.store.hashes import file_sha256
 from analysis.store.parts import read_cooccurrence, read_step
 from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
 from analysis.store.records import write_record
-from dsprobe.corpus.batches import Corpus
+from dsprobe.checkpoints.inspection import Released, inspect_series
 from dsprobe.corpus.build import make_store
-from dsprobe.errors import UserError
 from dsprobe.facts.cloze import Reader
 from dsprobe.intervene.cooccurrence import write_cooccurrence
 from dsprobe.intervene.experiment import Experiment, design_unless_stored, require_unchanged, with_experiment
-from dsprobe.intervene.released import Released, inspect_series
-from dsprobe.recipe import Recipe
-from dsprobe.recipe_files import differences, load_recipe
-from dsprobe.request import Request
-from dsprobe.run_corpus import locate_corpus
-from dsprobe.runs import Manifest, mark_as_newest, require_checkpoints
+from dsprobe.objectives.batches import Corpus
+from dsprobe.runs.changes import differences
+from dsprobe.runs.corpus import locate_corpus
+from dsprobe.runs.manifest import Manifest, mark_as_newest, require_checkpoints
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.options import Request
+from dsprobe.settings.recipe import Recipe
+from dsprobe.settings.recipe_files import load_recipe
 
 _FOR_MODELS: dict[str, Any] = {
     "facts": True,

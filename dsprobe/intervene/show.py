@@ -9,12 +9,12 @@ from transformers import PreTrainedTokenizerBase
 from analysis.store.columns import MASK
 from analysis.store.parts import read_observations
 from analysis.store.paths import ExperimentPaths, RunPaths
-from dsprobe.corpus.batches import NO_LABEL, Batch
-from dsprobe.errors import UserError
+from dsprobe.checkpoints.series import find_subjects
 from dsprobe.facts.cloze import Reader
+from dsprobe.intervene.encoding import Script
 from dsprobe.intervene.experiment import Experiment
-from dsprobe.intervene.script import Script
-from dsprobe.intervene.subjects import find_subjects
+from dsprobe.objectives.batches import NO_LABEL, Batch
+from dsprobe.runtime.errors import UserError
 
 _ORDERS = {0: " (in order)", 1: " (swapped)", NO_LABEL: ""}
 

@@ -3,21 +3,20 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from dsprobe.corpus.batches import Batch
+from dsprobe.checkpoints.training_state import TrainingState
 from dsprobe.engine.state import Snapshot, load_state
-from dsprobe.engine.training_state import TrainingState
-from dsprobe.engine.update import Engine, gradient, loss_with_gradient
-from dsprobe.errors import UserError
-from dsprobe.intervene.script import Script
-from dsprobe.model.cloze import Scores, score
+from dsprobe.engine.update import Engine, loss_with_gradient
+from dsprobe.intervene.encoding import Script
 from dsprobe.model.dropout import Dropout
-from dsprobe.model.loss import batch_losses
+from dsprobe.model.scoring import Scores, score
+from dsprobe.objectives.batches import Batch
+from dsprobe.objectives.gradients import batch_gradient
+from dsprobe.objectives.losses import batch_losses
+from dsprobe.runtime.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -35,18 +34,6 @@ class TrialScores:
     prior: Scores
     sham: Scores
     posteriors: dict[str, Scores]  # by arm
-
-
-def rows_at_once(model: Any) -> int:
-    """No setting, because dropout masks follow the split and one for memory must not change a result."""
-    return 16 if model.device.type == "cpu" else 64
-
-
-def batch_gradient(model: Any, rows: Batch, global_target_count: int, *key: int | str) -> list[Tensor]:
-    def share(index: int, part: Batch) -> Tensor:
-        return batch_losses(model, part, Dropout(*key, index)).share(global_target_count, len(rows))
-
-    return gradient(model, (partial(share, *each) for each in enumerate(rows.split(rows_at_once(model)))))
 
 
 class Probe:

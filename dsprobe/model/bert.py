@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import torch
 from transformers import BertConfig, BertForPreTraining, PretrainedConfig, PreTrainedTokenizerBase
 
-from dsprobe.recipe import ModelSettings
-from dsprobe.seeds import derive_seed
+from dsprobe.runtime.seeds import derive_seed
+from dsprobe.settings.recipe import ModelSettings
 
 
 def new_bert(settings: ModelSettings, tokenizer: PreTrainedTokenizerBase, seed: int) -> BertForPreTraining:

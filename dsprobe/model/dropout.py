@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dsprobe.machine import uses_gpu
-from dsprobe.seeds import derive_seed
+from dsprobe.runtime.devices import uses_gpu
+from dsprobe.runtime.seeds import derive_seed
 
 _LEVELS = 2**16
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from transformers import BertLayer, BertModel
 
-from dsprobe.corpus.batches import Rows
 from dsprobe.model.attention import Attend, plan_attention
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.linear import apply_linear
+from dsprobe.model.rows import Rows
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

@@ -9,9 +9,9 @@ from transformers import AutoConfig, PretrainedConfig
 
 from analysis.store.hashes import file_sha256, json_sha256
 from analysis.store.paths import CHECKPOINT_RECORD
-from dsprobe.errors import UserError
-from dsprobe.hub import open_pretrained
-from dsprobe.runs import verify_checkpoint
+from dsprobe.inputs.hub import open_pretrained
+from dsprobe.runs.manifest import verify_checkpoint
+from dsprobe.runtime.errors import UserError
 
 MODEL_FIX = "Give --model a hub name, or a folder that transformers saved."
 

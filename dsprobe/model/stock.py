@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsprobe.corpus.batches import Rows
 from dsprobe.model.attention import kernels_for_any_shape
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.encoder import to_device
 from dsprobe.model.linear import fast_linears
+from dsprobe.model.rows import Rows
 
 
 def stock_inputs(model: Any, rows: Rows) -> dict[str, Tensor]:

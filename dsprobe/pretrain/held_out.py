@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from transformers import BertForPreTraining
 
-from dsprobe.corpus.batches import NO_LABEL, Batch, Corpus
-from dsprobe.engine.ranks import Ranks
 from dsprobe.model.encoder import to_device
-from dsprobe.model.loss import batch_losses
+from dsprobe.objectives.batches import NO_LABEL, Batch, Corpus
+from dsprobe.objectives.losses import batch_losses
+from dsprobe.runtime.ranks import Ranks
 
 
 @torch.no_grad()

@@ -12,24 +12,24 @@ from torch import Tensor
 
 from analysis.store.paths import CHECKPOINT_RECORD, RunPaths
 from analysis.store.records import read_record
-from dsprobe.console import progress, say
-from dsprobe.corpus.batches import Batch, Corpus
-from dsprobe.engine.checkpoints import load_checkpoint, save_checkpoint
+from dsprobe.checkpoints.own import load_checkpoint, save_checkpoint
+from dsprobe.checkpoints.training_state import initial_state
 from dsprobe.engine.config import MICRO_BATCH, Config, resolve
 from dsprobe.engine.hardware import describe, fit_to_machine
-from dsprobe.engine.ranks import Ranks
 from dsprobe.engine.state import load_state, read_state
-from dsprobe.engine.training_state import initial_state
 from dsprobe.engine.update import Engine, start_engine
-from dsprobe.errors import UserError
 from dsprobe.model.bert import new_bert
 from dsprobe.model.dropout import Dropout
-from dsprobe.model.loss import batch_losses
+from dsprobe.objectives.batches import Batch, Corpus
+from dsprobe.objectives.losses import batch_losses
 from dsprobe.pretrain.held_out import held_out_metrics
 from dsprobe.pretrain.metrics import Window, append_metrics, drop_metrics_from, status_line
 from dsprobe.pretrain.resume import latest_save, prune_resume_points
-from dsprobe.runs import Manifest, package_versions
-from dsprobe.stopping import Stopped, stopping_when_ready
+from dsprobe.runs.manifest import Manifest, package_versions
+from dsprobe.runtime.console import progress, say
+from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.ranks import Ranks
+from dsprobe.runtime.signals import Stopped, stopping_when_ready
 
 
 def train(run: RunPaths, ranks: Ranks) -> None:

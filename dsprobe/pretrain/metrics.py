@@ -12,10 +12,10 @@ from torch import Tensor
 from analysis.store.atomic import replacing
 from analysis.store.metrics import read_metrics
 from analysis.store.paths import RunPaths
-from dsprobe.corpus.batches import Batch
-from dsprobe.engine.ranks import Ranks
-from dsprobe.machine import device
-from dsprobe.model.loss import Losses
+from dsprobe.objectives.batches import Batch
+from dsprobe.objectives.losses import Losses
+from dsprobe.runtime.devices import device
+from dsprobe.runtime.ranks import Ranks
 
 _COUNTS = ("targets", "rows", "skipped_steps")
 

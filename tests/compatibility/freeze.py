@@ -84,8 +84,9 @@ def public_surface():
 
 
 def built_in_recipes():
-    from dsprobe.recipe import Recipe
-    from dsprobe.recipe_files import flatten, load_recipe
+    from dsprobe.settings.dotted import flatten
+    from dsprobe.settings.recipe import Recipe
+    from dsprobe.settings.recipe_files import load_recipe
 
     recipes = {name: load_recipe(name) for name in ("demo", "small", "paper", "released", "calibration")}
     recipes["defaults"] = Recipe()

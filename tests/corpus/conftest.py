@@ -3,11 +3,11 @@ import json
 import pytest
 from transformers import BertTokenizer
 
-from dsprobe.corpus.batches import Corpus
 from dsprobe.corpus.build import make_store
 from dsprobe.corpus.sources import find_sources
-from dsprobe.recipe import Recipe
-from dsprobe.recipe_files import override
+from dsprobe.objectives.batches import Corpus
+from dsprobe.settings.overrides import override
+from dsprobe.settings.recipe import Recipe
 
 WORDS = [f"w{number}" for number in range(3000)]
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tokenizers import ByteLevelBPETokenizer, Tokenizer
 from transformers import PreTrainedTokenizerFast
 
-from dsprobe.corpus.batches import NO_LABEL
 from dsprobe.corpus.shuffle import shuffled
+from dsprobe.objectives.batches import NO_LABEL
 
 # Documents of sentences of words, each word given as its number of pieces.
 SHAPES = st.lists(

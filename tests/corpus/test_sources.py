@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from dsprobe.corpus.sources import find_sources
-from dsprobe.errors import UserError
-from dsprobe.recipe import CorpusSettings
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.recipe import CorpusSettings
 
 DOCUMENTS = ["A café opens. It is null.", "Birds fly. Fish swim."]
 TEXT = "\n\n".join(DOCUMENTS) + "\n"

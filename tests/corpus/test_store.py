@@ -4,7 +4,7 @@ import pytest
 from dsprobe.corpus import encode
 from dsprobe.corpus.sentences import split_sentences, train_splitter
 from dsprobe.corpus.store import TokenStore
-from dsprobe.errors import UserError
+from dsprobe.runtime.errors import UserError
 from tests.support import TINY, succeeds
 
 

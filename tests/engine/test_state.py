@@ -4,13 +4,13 @@ import pytest
 import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer, BertForPreTraining
 
-from dsprobe.engine.checkpoints import load_checkpoint
+from dsprobe.checkpoints.own import load_checkpoint
 from dsprobe.engine.config import resolve, with_torch_adam
-from dsprobe.engine.ranks import lone_rank
 from dsprobe.engine.state import load_state, read_state
 from dsprobe.engine.update import start_engine
-from dsprobe.errors import UserError
-from dsprobe.recipe import TrainingSettings
+from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.ranks import lone_rank
+from dsprobe.settings.recipe import TrainingSettings
 from tests.support import checkpoint, tensors
 
 

@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 
 from dsprobe.corpus.tokenizer import count_tokenizer
-from dsprobe.errors import UserError
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.items import Item
 from dsprobe.facts.selection import select_items
 from dsprobe.facts.wording import statement
-from dsprobe.recipe import FactSettings
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.recipe import FactSettings
 from tests.support import observations, refusal, succeeds
 from tests.tiny_models import save_tiny_model, tokenizer_for
 

@@ -13,7 +13,7 @@ from dsprobe.corpus.tokenizer import load_tokenizer
 from dsprobe.facts import leap_of_thought
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.selection import select_items
-from dsprobe.recipe import FactSettings
+from dsprobe.settings.recipe import FactSettings
 
 pytestmark = pytest.mark.slow
 

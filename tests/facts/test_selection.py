@@ -6,7 +6,6 @@ import pytest
 from transformers import BertTokenizer
 
 from dsprobe.corpus.tokenizer import count_tokenizer
-from dsprobe.errors import UserError
 from dsprobe.facts import leap_of_thought
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.controls import draw_controls
@@ -15,7 +14,8 @@ from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.selection import select_items
 from dsprobe.facts.wording import Frame, statement
 from dsprobe.facts.worlds.demo import demo_world
-from dsprobe.recipe import FactSettings
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.recipe import FactSettings
 
 PIECES = "[PAD] [UNK] [CLS] [SEP] [MASK] . a an is has robin bird fish wing ##s fin".split()  # noqa: SIM905
 TOKENIZER = BertTokenizer(vocab={piece: index for index, piece in enumerate(PIECES)})

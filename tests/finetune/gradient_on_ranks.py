@@ -5,12 +5,12 @@ import sys
 import torch
 from transformers import AutoModelForMultipleChoice, AutoTokenizer
 
-from dsprobe.engine.ranks import Ranks
 from dsprobe.finetune import generated
 from dsprobe.finetune.encoding import encode_examples
 from dsprobe.finetune.learner import Learner, accelerating
 from dsprobe.finetune.scorer import Scorer, example_losses
-from dsprobe.recipe import FinetuneSettings, TaskSettings
+from dsprobe.runtime.ranks import Ranks
+from dsprobe.settings.recipe import FinetuneSettings, TaskSettings
 
 
 def new_model():

@@ -15,7 +15,7 @@ from transformers import (
 
 from dsprobe.finetune import generated
 from dsprobe.finetune.learner import Learner
-from dsprobe.seeds import generator
+from dsprobe.runtime.seeds import generator
 from tests.finetune.conftest import swag_table
 from tests.hub import serving_data_set
 from tests.support import ROOT, TINY, checkpoint, contents, execute, free_port, refusal, succeeds

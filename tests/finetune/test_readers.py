@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from dsprobe.errors import UserError
 from dsprobe.finetune.examples import Example
 from dsprobe.finetune.tasks import TASKS, read_data
-from dsprobe.recipe import TaskSettings
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.recipe import TaskSettings
 from tests.finetune.conftest import swag_table
 from tests.support import refusal
 

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokeniz
 import dsprobe
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.wording import Frame
-from dsprobe.model.cloze import Questions, score
+from dsprobe.model.scoring import Questions, score
 from tests.intervene.test_released import SMALL
 from tests.reference import batched_causal_logp, plain_logp
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from dsprobe.facts.items import Item
 from dsprobe.intervene.plan import plan_trials
-from dsprobe.recipe import TrialSettings
+from dsprobe.settings.recipe import TrialSettings
 
 
 def item(number, category, ending, sibling, control):

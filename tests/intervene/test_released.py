@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 import analysis
 import dsprobe
 from analysis.store.paths import RunPaths
+from dsprobe.checkpoints.named import NamedModel
+from dsprobe.checkpoints.series import find_subjects
 from dsprobe.intervene.experiment import Experiment
-from dsprobe.intervene.models import NamedModel
-from dsprobe.intervene.subjects import find_subjects
 from tests.reference import plain_logp, plain_trial, stock_inputs, text_loss
 from tests.support import checkpoint, contents, execute, launch_module, observations, refusal, succeeds
 from tests.tiny_models import CAUSAL, NO_DROPOUT, save_tiny_model

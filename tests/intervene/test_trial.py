@@ -11,17 +11,17 @@ from transformers import AutoTokenizer, BertForPreTraining
 
 from analysis.store.columns import KINDS
 from analysis.store.paths import RunPaths
-from dsprobe.engine.checkpoints import load_checkpoint
+from dsprobe.checkpoints.own import load_checkpoint
 from dsprobe.engine.config import probing_config
-from dsprobe.engine.ranks import lone_rank
 from dsprobe.engine.state import read_state
 from dsprobe.engine.update import Engine, start_engine
-from dsprobe.errors import UserError
 from dsprobe.facts.cloze import Reader
+from dsprobe.intervene.encoding import Script
 from dsprobe.intervene.experiment import Experiment
-from dsprobe.intervene.script import Script
 from dsprobe.intervene.trial import Probe
-from dsprobe.recipe import TrainingSettings
+from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.ranks import lone_rank
+from dsprobe.settings.recipe import TrainingSettings
 from tests.reference import open_corpus, step_on, stock_inputs, stock_model_and_adamw
 from tests.support import checkpoint, observations, succeeds
 

@@ -13,12 +13,12 @@ from transformers import (
     BertTokenizer,
 )
 
-from dsprobe.corpus.batches import NO_LABEL, Batch
 from dsprobe.facts.cloze import Cloze, Reader
 from dsprobe.model import attention, encoder, linear
-from dsprobe.model.cloze import Questions, score
 from dsprobe.model.dropout import Dropout
-from dsprobe.model.loss import batch_losses
+from dsprobe.model.scoring import Questions, score
+from dsprobe.objectives.batches import NO_LABEL, Batch
+from dsprobe.objectives.losses import batch_losses
 from tests.reference import stock_inputs
 from tests.support import DEVICE
 from tests.tiny_models import save_tiny_model

@@ -5,7 +5,7 @@ import re
 from dsprobe.facts.worlds.calibration import calibration_world
 from dsprobe.facts.worlds.demo import demo_world
 from dsprobe.facts.worlds.world import World
-from dsprobe.recipe import GENERATED_WORLD
+from dsprobe.settings.recipe import GENERATED_WORLD
 
 
 def find_world(name: str) -> World | None:

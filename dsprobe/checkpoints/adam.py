@@ -1,0 +1,49 @@
+"""Checking that another trainer's optimizer makes the update that the probing engine would."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from dsprobe.checkpoints.inert import WITHOUT_STATE
+from dsprobe.checkpoints.training_state import MOMENTS
+from dsprobe.runtime.errors import UserError
+
+# Each belongs to one Adam (torch's, DeepSpeed's, transformers' old one), and to none of its look-alikes.
+_ADAM_MARKS = {"amsgrad", "bias_correction", "correct_bias"}
+
+
+def adam_settings(
+    path: Path, groups: Sequence[Mapping[str, Any]], states: Sequence[Mapping[str, Any]]
+) -> dict[str, Any]:
+    def refusal(cause: str) -> UserError:
+        return UserError(
+            f"{path} is from an optimizer that is not Adam as dsprobe has it: {cause}. {WITHOUT_STATE}"
+        )
+
+    for state in states:
+        if set(state) - {"step"} != set(MOMENTS):
+            raise refusal(f"its state is {', '.join(sorted(state)) or 'empty'}")
+    for group in groups:
+        if not states or not _ADAM_MARKS & set(group) or "max_coeff" in group:
+            raise refusal(f"its settings are {', '.join(sorted(set(group) - {'params'}))}")
+        if group.get("maximize") or not group.get("bias_correction", group.get("correct_bias", True)):
+            raise refusal("it maximises, or has no bias correction")
+        if group["weight_decay"] and not group.get("decoupled_weight_decay", True):
+            raise refusal("it adds weight decay to the gradient")
+    if len({(tuple(group["betas"]), group["eps"]) for group in groups}) > 1:
+        raise refusal("its parameter groups differ in betas or eps")
+    return {"betas": tuple(groups[0]["betas"]), "eps": groups[0]["eps"]}
+
+
+def for_parameters(path: Path, model: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The model's own, in fp32. Those of a head that is not probed are left behind."""
+    for name, parameter in model.named_parameters():
+        if name not in tensors or tensors[name].shape != parameter.shape:
+            raise mismatch(path, f"it has no tensor of shape {tuple(parameter.shape)} for {name}")
+    return {name: tensors[name].float() for name, _ in model.named_parameters()}
+
+
+def mismatch(path: Path, cause: str) -> UserError:
+    return UserError(f"The optimizer state in {path} does not match the model: {cause}. {WITHOUT_STATE}")

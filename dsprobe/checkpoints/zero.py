@@ -1,0 +1,105 @@
+"""The optimizer state in one of DeepSpeed's own ZeRO-1 or ZeRO-2 checkpoints, of any world size."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dsprobe.checkpoints.adam import adam_settings, for_parameters, mismatch
+from dsprobe.checkpoints.inert import WITHOUT_STATE, load_inert
+from dsprobe.checkpoints.training_state import MOMENTS, SavedOptimizer, TrainingState
+from dsprobe.runtime.errors import UserError
+
+_MODEL_STATES = "mp_rank_00_model_states.pt"
+
+
+def find_tag(folder: Path) -> Path | None:
+    """The folder with the ranks' files: this one, or the one that its `latest` names."""
+    latest = folder / "latest"
+    tag = folder / Path(latest.read_text(errors="replace").strip()).name if latest.is_file() else folder
+    return tag if any(tag.glob("*_model_states.pt")) else None
+
+
+def saved_step(tag: Path) -> int:
+    return int(_model_states(tag)["global_steps"])
+
+
+def read_weights(tag: Path, model: nn.Module) -> dict[str, Tensor]:
+    """The fp32 ones, which the working weights beside them only round."""
+    saved = _model_states(tag)
+    if not any(tag.glob("*_optim_states.pt")):
+        return for_parameters(tag, model, saved["module"])
+    partitions = [rank["single_partition_of_fp32_groups"] for rank in _ranks(tag)]
+    return for_parameters(tag, model, _by_name(tag, saved["param_shapes"], partitions))
+
+
+def read_zero_state(tag: Path, model: nn.Module, step: int) -> SavedOptimizer:
+    saved, ranks = _model_states(tag), _ranks(tag)
+    try:
+        optimizers = [rank["base_optimizer_state"] for rank in ranks]
+        groups, first_states = optimizers[0]["param_groups"], list(optimizers[0]["state"].values())
+        written = saved["ds_config"].get("optimizer", {}).get("params", {})
+        # FusedAdam keeps this setting outside its groups.
+        mode = {} if written.get("adam_w_mode", True) else {"decoupled_weight_decay": False}
+        settings = adam_settings(tag, [group | mode for group in groups], first_states)
+        states = [
+            [each["state"][group["params"][0]] for group in each["param_groups"]] for each in optimizers
+        ]
+        shapes = saved["param_shapes"]
+        decays = {
+            name: float(g["weight_decay"]) for g, named in zip(groups, shapes, strict=True) for name in named
+        }
+    except (KeyError, TypeError, ValueError) as error:
+        raise mismatch(tag, f"it is not laid out as ZeRO-1 saves Adam ({error!r})") from error
+    moments = {
+        moment: for_parameters(
+            tag, model, _by_name(tag, shapes, [[s[moment] for s in rank] for rank in states])
+        )
+        for moment in MOMENTS
+    }
+    adam_step = int(first_states[0].get("step", groups[0].get("step", 0)))
+    state = TrainingState(read_weights(tag, model), moments, step, adam_step)
+    return SavedOptimizer(state, settings | {"clipping": float(ranks[0]["clip_grad"])}, decays)
+
+
+def _model_states(tag: Path) -> dict[str, Any]:
+    if [path.name for path in tag.glob("*_model_states.pt")] != [_MODEL_STATES]:
+        raise UserError(
+            f"{tag} is a ZeRO-3 or model-parallel checkpoint, which dsprobe does not read. "
+            "Convert it with DeepSpeed's zero_to_fp32.py, and probe that model."
+        )
+    saved = load_inert(tag / _MODEL_STATES)
+    if not (isinstance(saved, dict) and {"module", "global_steps"} <= saved.keys()):
+        raise UserError(f"{tag / _MODEL_STATES} is not what DeepSpeed saves. Restore it from a copy.")
+    return saved
+
+
+def _ranks(tag: Path) -> list[dict[str, Any]]:
+    names = {re.search(r"zero_pp_rank_(\d+)_mp_rank_00_optim_states\.pt$", p.name): p for p in tag.iterdir()}
+    paths = {int(name[1]): path for name, path in names.items() if name}
+    ranks = [load_inert(paths[rank]).get("optimizer_state_dict", {}) for rank in sorted(paths)]
+    if not ranks or "single_partition_of_fp32_groups" not in ranks[0]:
+        raise UserError(f"{tag} holds no ZeRO-1 or ZeRO-2 optimizer state. {WITHOUT_STATE}")
+    world_size = max(torch.tensor(ranks[0]["partition_count"]).flatten().tolist())
+    if sorted(paths) != list(range(world_size)):
+        raise UserError(f"{tag} has the files of {len(paths)} of its {world_size} ranks. Copy the others in.")
+    return ranks
+
+
+def _by_name(
+    tag: Path, shapes: Sequence[Mapping[str, torch.Size]], partitions: Sequence[Sequence[Tensor]]
+) -> dict[str, Tensor]:
+    """A group's parameters lie end to end across the ranks, with any padding last."""
+    tensors: dict[str, Tensor] = {}
+    for number, named in enumerate(shapes):
+        flat = torch.cat([rank[number].flatten() for rank in partitions])
+        sizes = [math.prod(shape) for shape in named.values()]
+        if not 0 <= len(flat) - sum(sizes) < 16 * len(partitions):
+            raise mismatch(tag, f"group {number} has {len(flat):,} values for {sum(sizes):,} parameters")
+        pieces = flat[: sum(sizes)].split(sizes)
+        tensors |= {name: piece.view(named[name]) for name, piece in zip(named, pieces, strict=True)}
+    return tensors

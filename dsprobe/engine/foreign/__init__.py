@@ -1,1 +1,0 @@
-"""Optimizer state that other trainers wrote."""

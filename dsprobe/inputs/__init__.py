@@ -1,0 +1,1 @@
+"""What users give: text, tables, names on the hub, and downloads."""

@@ -1,0 +1,35 @@
+"""`dsprobe facts`: read a source of facts, say what is wrong with it, and write the clean items."""
+
+from pathlib import Path
+
+from dsprobe.corpus.tokenizer import open_tokenizer
+from dsprobe.facts import own_table
+from dsprobe.facts.cloze import Reader
+from dsprobe.facts.items import write_items
+from dsprobe.facts.selection import select_items
+from dsprobe.runtime.console import say
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.options import Request
+from dsprobe.settings.recipe import Recipe
+
+
+def check_facts(request: Request, out: Path | None) -> None:
+    recipe = request.apply_to(Recipe())
+    if out and (out.suffix.lower() != ".csv" or out.is_dir()):
+        raise UserError(f"--out {out} is not a CSV file's name. End it in .csv.")
+    if out and out.resolve() == Path(recipe.facts.source).expanduser().resolve():
+        raise UserError(
+            f"--out would overwrite {out} and lose the rows that are left out. Name another file."
+        )
+    tokenizer = open_tokenizer(recipe.model.tokenizer, "Give --tokenizer a hub model or a folder.")
+    reader = Reader(tokenizer, recipe.facts.rules, is_causal=tokenizer.mask_token_id is None)
+    selection = select_items(recipe.facts, reader, recipe.trials.transfer)
+    for remark in selection.tally.remarks:
+        say(remark)
+    for description, count in selection.tally.steps:
+        say(f"{count:>8,}  {description}")
+    items = selection.items
+    say(f"{len(items):,} item(s) of {len({item.category for item in items}):,} class(es) can be probed.")
+    if out:
+        write_items(out, items, own_table.COLUMNS)
+        say(f"They are in {out}")

@@ -1,0 +1,36 @@
+"""Rows of token ids, as a model reads them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Token ids, padded on the right."""
+
+    tokens: np.ndarray
+    segments: np.ndarray
+    lengths: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def split(self, rows: int) -> list[Self]:
+        return [self[start : start + rows] for start in range(0, len(self), rows)]
+
+    @property
+    def is_token(self) -> np.ndarray:
+        return np.arange(self.tokens.shape[1]) < self.lengths[:, None]
+
+
+def padded(rows: Sequence[Sequence[int] | np.ndarray], filler: int = 0) -> np.ndarray:
+    block = np.full((len(rows), max(map(len, rows))), filler, np.int64)
+    for line, row in zip(block, rows, strict=True):
+        line[: len(row)] = row
+    return block

@@ -1,0 +1,1 @@
+"""The process: its console, errors, signals, devices, ranks and seeds."""

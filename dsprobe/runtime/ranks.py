@@ -1,0 +1,177 @@
+"""Process groups that leave nothing behind, so that one stage of a study cannot inherit another's."""
+
+import json
+import os
+import re
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from dsprobe.runtime.devices import device, share_of_cores, uses_gpu
+from dsprobe.runtime.errors import UserError
+
+# Rank 0 may tokenize all of Wikipedia, or another rank probe for days, so ranks wait while it shows life.
+SILENCE_SECONDS = 120
+
+_LOST_RANK = (
+    "Another rank has died or cannot be reached. What was saved is whole. "
+    "See that rank's output for the cause, and run the same command again."
+)
+_LOST_CONNECTION = re.compile(
+    "Connection (closed|reset)|Broken pipe|Timed out waiting|NCCL.*(remote|timeout)"
+)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process's place among those that a launcher started."""
+
+    rank: int = 0
+    count: int = 1
+    store: dist.Store | None = None  # where several meet
+
+    @classmethod
+    def launched(cls) -> Self:
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls()
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(share_of_cores())
+        store, rank, count = next(dist.rendezvous("env://"))
+        return cls(rank, count, store)
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def first_does(self, work: Callable[[], None]) -> None:
+        """Rank 0 works while the others wait. If it fails they leave without a word, so it is said once."""
+        outcome = "failed"
+        try:
+            if self.is_first:
+                work()
+                outcome = "done"
+        finally:
+            if self.store:
+                if self.is_first:
+                    self.store.set("outcome", outcome)
+                self._await("outcome", rank=0)
+                outcome = self.store.get("outcome").decode()
+                self.first_awaits_all("informed")
+        if outcome == "failed":
+            sys.exit(0)  # A failing exit would have the launcher kill rank 0, perhaps before it has said why.
+
+    def from_first(self, name: str, compute: Callable[[], Any]) -> Any:
+        """What rank 0 computes, as JSON gives it back. A name serves once."""
+        if not self.store:
+            return compute()
+        if self.is_first:
+            self.store.set(name, json.dumps(compute()))
+        self._await(name, rank=0)
+        return json.loads(self.store.get(name))
+
+    def first_awaits_all(self, milestone: str) -> None:
+        if self.store:
+            self.store.set(f"{milestone}/{self.rank}", "")
+            for rank in range(self.count if self.is_first else 0):
+                self._await(f"{milestone}/{rank}", rank)
+
+    @contextmanager
+    def keeping_in_touch(self) -> Iterator[None]:
+        """Show life to the other ranks, and turn the loss of one into a message."""
+        finished = threading.Event()
+
+        def show_life(store: dist.Store) -> None:
+            with suppress(dist.DistError):
+                while not finished.wait(1):
+                    store.add(f"pulse/{self.rank}", 1)
+
+        pulse = threading.Thread(target=show_life, args=(self.store,))
+        if self.store:
+            pulse.start()
+        try:
+            yield
+        except RuntimeError as error:
+            if self.store and (isinstance(error, dist.DistError) or _LOST_CONNECTION.search(str(error))):
+                raise UserError(_LOST_RANK) from error
+            raise
+        finally:
+            finished.set()
+            if self.store:
+                pulse.join()
+
+    def _await(self, key: str, rank: int) -> None:
+        assert self.store
+        pulse, heard_at = None, time.monotonic()
+        while not self.store.check([key]):
+            if pulse != (pulse := self.store.add(f"pulse/{rank}", 0)):
+                heard_at = time.monotonic()
+            elif time.monotonic() - heard_at > SILENCE_SECONDS:
+                raise UserError(_LOST_RANK)
+            time.sleep(0.05)
+
+    def process_group(self) -> AbstractContextManager[None]:
+        return _process_group(self, dist.PrefixStore("group", self.store)) if self.store else lone_rank()
+
+    def sum(self, values: Tensor) -> Tensor:
+        """A collective, inside `process_group`."""
+        if self.count > 1:
+            dist.all_reduce(values)
+        return values
+
+    def highest(self, *values: int) -> list[int]:
+        """A collective, inside `process_group`."""
+        if self.count == 1:
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.int64, device=device())
+        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return tensor.tolist()
+
+
+@contextmanager
+def lone_rank() -> Iterator[None]:
+    """A world of one, whatever launched this process. It meets in memory, so two runs never want one port."""
+    loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), None)
+    variables = {"LOCAL_RANK": os.environ.get("LOCAL_RANK", "0")}
+    if loopback:
+        variables["GLOO_SOCKET_IFNAME"] = loopback
+    with _environment(variables), _process_group(Ranks(), dist.HashStore()):
+        yield
+
+
+@contextmanager
+def _process_group(ranks: Ranks, store: dist.Store) -> Iterator[None]:
+    if uses_gpu():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    backend = "nccl" if uses_gpu() else "gloo"
+    dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.count)
+    try:
+        yield
+    finally:
+        # DeepSpeed keeps handles to the group, but only if an engine was started.
+        deepspeed = sys.modules.get("deepspeed")
+        if deepspeed and deepspeed.comm.comm.cdb:
+            deepspeed.comm.destroy_process_group()
+            deepspeed.comm.comm.cdb = None
+        else:
+            dist.destroy_process_group()
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)

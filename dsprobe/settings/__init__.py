@@ -1,0 +1,1 @@
+"""Recipes, and the overrides that a command gives."""

@@ -1,0 +1,49 @@
+"""What a command was asked to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from analysis.store.paths import RUNS_FOLDER, RunPaths
+from dsprobe.settings.dotted import flatten
+from dsprobe.settings.overrides import override, require_settings
+from dsprobe.settings.recipe import Recipe
+from dsprobe.settings.recipe_files import DEFAULT_RECIPE, load_recipe, parse_assignments
+
+_ORIGIN = "--set"
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: str | None = None
+    run: Path | None = None
+    assignments: Sequence[str] | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # as `assignments`, but parsed
+    flags: Mapping[str, Any] = field(default_factory=dict)  # settings that have a flag; None if not given
+    deepspeed_config: Path | None = None
+
+    def run_to_start(self, default_name: str = DEFAULT_RECIPE) -> RunPaths:
+        return RunPaths(self.run or RUNS_FOLDER / Path(self.recipe or default_name).stem)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        given = {key: value for key, value in self.flags.items() if value is not None}
+        return parse_assignments(self.assignments or ()) | flatten(self.settings) | given
+
+    @property
+    def changes_facts(self) -> bool:
+        return any(key.startswith(("facts.", "trials.")) for key in self.changes)
+
+    def check_names(self) -> None:
+        if self.recipe:
+            load_recipe(self.recipe)
+        require_settings(self.changes, _ORIGIN)
+
+    def recipe_over(self, stored: Recipe | None) -> Recipe:
+        """Naming a run and no recipe means that run's own settings."""
+        use_stored = self.run and not self.recipe
+        return self.apply_to(stored if stored and use_stored else load_recipe(self.recipe or DEFAULT_RECIPE))
+
+    def apply_to(self, recipe: Recipe) -> Recipe:
+        return override(recipe, self.changes, _ORIGIN)
