@@ -8,7 +8,6 @@ import pytest
 
 from dsprobe.facts.items import Item
 from dsprobe.intervene import cooccurrence
-from tests.corpus.conftest import make_corpus, tokenizer  # noqa: F401
 from tests.support import observations, refusal, succeeds
 
 
@@ -27,7 +26,7 @@ def test_counts_are_those_of_the_text(tiny_run):
         assert item.member_with_control == 0
 
 
-def test_only_whole_words_within_a_sentence_count(make_corpus, tokenizer, tmp_path, monkeypatch):  # noqa: F811
+def test_only_whole_words_within_a_sentence_count(make_corpus, tokenizer, tmp_path, monkeypatch):
     monkeypatch.setattr(cooccurrence, "_SENTENCES_AT_ONCE", 2)
     store = make_corpus(["w1 w1 w2x! w1x w2x! w1 w2xx! w2 w1! w3 w4 w1\n\nw3\n\nw4 w1"]).store
     cooccurrence.write_cooccurrence(

@@ -7,7 +7,7 @@ import pytest
 import analysis
 from analysis.stats.cooccurrence import slope
 from analysis.stats.intervals import Clusters
-from tests.analysis.simulate import design, noise, observe
+from tests.analysis.stats.simulate import design, noise, observe
 
 
 def net_pmi(observations, contrast):

@@ -135,7 +135,7 @@ def test_a_trainer_checkpoint_gives_the_trainers_own_update(tmp_path, family, he
 def test_a_two_rank_deepspeed_checkpoint_gives_deepspeeds_own_update(tmp_path):
     start = save_tiny_model(tmp_path / "start", "gpt2")
     succeeds(*arguments(tmp_path / "plan", start))  # For the trial's batch, which does not depend on weights.
-    launch_module("tests.intervene.stock_deepspeed", tmp_path, ranks=2)
+    launch_module("tests.checkpoints.stock_deepspeed", tmp_path, ranks=2)
     succeeds(*arguments(tmp_path / "run", tmp_path / "native"))
 
     rows = observations(tmp_path / "run").query("trial == 0 and premise == 'super'")

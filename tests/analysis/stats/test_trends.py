@@ -5,7 +5,7 @@ import pytest
 import analysis
 from analysis.stats.trends import Periods, holm
 from analysis.store.columns import KINDS
-from tests.analysis.simulate import design, noise, observe
+from tests.analysis.stats.simulate import design, noise, observe
 
 
 def series(rows, late_gaps, steps=(0, 1, 2, 3)):

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dsprobe.engine.library import deepspeed
-from tests.intervene.test_released import corpus_of
+from tests.checkpoints.test_named_models import corpus_of
 from tests.reference import injected_loss, plain_logp
 from tests.support import observations
 

@@ -6,7 +6,7 @@ import scipy.stats
 import analysis
 from analysis.errors import UserError
 from analysis.stats.intervals import Clusters
-from tests.analysis.simulate import design, noise, observe
+from tests.analysis.stats.simulate import design, noise, observe
 
 EFFECTS = {
     "all": {"category": 0.7, "object": 0.7, "item": 0.7, "background": 0.3},

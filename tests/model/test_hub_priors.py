@@ -10,7 +10,7 @@ import dsprobe
 from dsprobe.facts.cloze import Reader
 from dsprobe.facts.wording import Frame
 from dsprobe.model.scoring import Questions, score
-from tests.intervene.test_released import SMALL
+from tests.checkpoints.test_named_models import SMALL
 from tests.reference import batched_causal_logp, plain_logp
 
 pytestmark = pytest.mark.slow
