@@ -62,7 +62,7 @@ def _make_corpus(folder: Path, names: list[str] | None, tokenizer_name: str) -> 
         raise UserError(
             f"The benchmarks' models know {VOCABULARY:,} tokens. Give a --tokenizer with no more."
         )
-    make_store(folder / "tokens", sources, settings, tokenizer, lenders=())
+    make_store(folder / "tokens", sources, settings, tokenizer, reusable_stores=())
     Bench(folder, None).corpus()  # Cuts it into rows, before several processes want them.
 
 

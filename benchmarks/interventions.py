@@ -17,12 +17,12 @@ from dsprobe.checkpoints.training_state import initial_state
 from dsprobe.engine.config import ACCUMULATION, MICRO_BATCH, probing_config
 from dsprobe.engine.library import deepspeed
 from dsprobe.engine.update import start_engine
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.selection import select_items
-from dsprobe.intervene.encoding import Script
+from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.observations import trial_rows
 from dsprobe.intervene.plan import plan_trials
-from dsprobe.intervene.trial import Probe
+from dsprobe.intervene.trial import TrialRunner
 from dsprobe.model.parameters import decay_groups
 from dsprobe.model.rows import padded
 from dsprobe.objectives.batches import NO_LABEL, Batch, Corpus
@@ -46,7 +46,7 @@ class Design:
 @contextmanager
 def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Round]]:
     corpus, model, folder = bench.corpus(), bench.model(), bench.folder / "checkpoint"
-    scripts, numbers = _scripts(corpus), itertools.count()
+    encoded_trials, numbers = _encoded_trials(corpus), itertools.count()
     state = initial_state(model)
     moments = {name: torch.full_like(weight, 1e-8) for name, weight in state.weights.items()}
     copies = {moment: {name: each.clone() for name, each in moments.items()} for moment in state.moments}
@@ -60,30 +60,30 @@ def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Rou
         start_engine(model, probing_config(TrainingSettings(), 1e-4)) as engine,
     ):
 
-        def work(probe: Probe, trials: int) -> tuple[float, float]:
+        def work(runner: TrialRunner, trials: int) -> tuple[float, float]:
             """Seconds for a background with its sham, and for each of its trials."""
             started, number = now(), next(numbers)
-            background = probe.background(
+            background = runner.background(
                 number, corpus.background_batch(0, number, BATCH - PREMISES), PREMISES
             )
-            with_gradient, chosen = now(), list(itertools.islice(scripts, trials))
-            for script, scores in zip(chosen, probe.run(chosen, background), strict=True):
-                list(trial_rows(script, scores))
+            with_gradient, chosen = now(), list(itertools.islice(encoded_trials, trials))
+            for encoded, scores in zip(chosen, runner.run(chosen, background), strict=True):
+                list(trial_rows(encoded, scores))
             finished = now()
-            sham = seconds_each(lambda: list(probe.run([], background)))
+            sham = seconds_each(lambda: list(runner.run([], background)))
             return with_gradient - started + sham, (finished - with_gradient - sham) / trials
 
         def take_round() -> Round:
             started = now()
-            probe = Probe(engine, load_checkpoint(folder, 0), seed=0)
+            runner = TrialRunner(engine, load_checkpoint(folder, 0), seed=0)
             loading = now() - started
             parts = dict(
-                zip(["background", "trial"], work(probe, _TRIALS_TIMED), strict=True), checkpoint=loading
+                zip(["background", "trial"], work(runner, _TRIALS_TIMED), strict=True), checkpoint=loading
             )
             if whole:
                 each = whole.trials // whole.backgrounds
                 parts["whole"] = (
-                    loading + seconds_each(lambda: work(probe, each), whole.backgrounds) * whole.backgrounds
+                    loading + seconds_each(lambda: work(runner, each), whole.backgrounds) * whole.backgrounds
                 )
             return parts
 
@@ -94,7 +94,7 @@ def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Rou
 def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Round]]:
     """For each arm: reload DeepSpeed's checkpoint, update on the whole batch, and score. It has no sham."""
     corpus, model, folder = bench.corpus(), bench.model(), bench.folder / "native"
-    scripts = _scripts(corpus)
+    encoded_trials = _encoded_trials(corpus)
     with lone_rank():
         rows = rows_at_once(model.to(deepspeed.accelerator.get_accelerator().device_name()))
         config = probing_config(TrainingSettings(), 1e-4)
@@ -107,22 +107,22 @@ def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Ro
         engine.save_checkpoint(folder)
         engine.load_checkpoint(folder)
 
-        def arm(script: Script, kind: str) -> None:
+        def arm(encoded: EncodedTrial, kind: str) -> None:
             engine.load_checkpoint(folder)
-            background = corpus.background_batch(0, script.trial.number, BATCH - PREMISES)
+            background = corpus.background_batch(0, encoded.trial.number, BATCH - PREMISES)
             model.train()
-            _update_on_whole_batch(engine, _joined(script.premises[kind], background), rows)
-            _score(model, script)
+            _update_on_whole_batch(engine, _joined(encoded.premises[kind], background), rows)
+            _score(model, encoded)
 
         def trial() -> None:
-            _score(model, script := next(scripts))
+            _score(model, encoded := next(encoded_trials))
             for kind in KINDS:
-                arm(script, kind)
+                arm(encoded, kind)
 
         def take_round() -> Round:
-            script = next(scripts)
-            one_trial = seconds_each(lambda: _score(model, script)) + len(KINDS) * seconds_each(
-                lambda: arm(script, "super")
+            encoded = next(encoded_trials)
+            one_trial = seconds_each(lambda: _score(model, encoded)) + len(KINDS) * seconds_each(
+                lambda: arm(encoded, "super")
             )
             parts = {"checkpoint": 0.0, "background": 0.0, "trial": one_trial}
             return parts | {"whole": seconds_each(trial, whole.trials) * whole.trials} if whole else parts
@@ -130,20 +130,20 @@ def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Ro
         yield take_round
 
 
-def _scripts(corpus: Corpus) -> Iterator[Script]:
+def _encoded_trials(corpus: Corpus) -> Iterator[EncodedTrial]:
     """Full trials of the generated world's facts, whose sentences are as long as Leap-of-Thought's."""
-    reader = Reader(corpus.tokenizer, "paper")
+    encoder = ClozeEncoder(corpus.tokenizer, "paper")
     facts = FactSettings(source=GENERATED_WORLD, rules="paper", one_piece=False)
-    items = select_items(facts, reader).items
+    items = select_items(facts, encoder).items
     items = sorted(
         items,
         key=lambda item: (
-            reader.pieces(item.member, item.wording, item.object)
-            + reader.pieces(item.member, "is a", item.category)
+            encoder.pieces(item.member, item.wording, item.object)
+            + encoder.pieces(item.member, "is a", item.category)
         ),
     )[: 3 * PREMISES]
     trials = plan_trials(items, TrialSettings(validity=False), "paper")
-    return itertools.cycle([Script.of(trial, items, reader) for trial in trials])
+    return itertools.cycle([EncodedTrial.of(trial, items, encoder) for trial in trials])
 
 
 def _joined(premises: Batch, background: Batch) -> Batch:
@@ -168,16 +168,16 @@ def _update_on_whole_batch(engine: Any, batch: Batch, rows: int) -> None:
 
 
 @torch.no_grad()
-def _score(model: Any, script: Script) -> None:
-    questions = script.questions
+def _score(model: Any, encoded: EncodedTrial) -> None:
+    scoring = encoded.scoring
     tokens, mask, is_read, prompt, token = (
         torch.tensor(array, device=model.device)
         for array in (
-            questions.prompts.tokens,
-            questions.prompts.is_token,
-            questions.is_read,
-            questions.prompt,
-            questions.token,
+            scoring.prompts.tokens,
+            scoring.prompts.is_token,
+            scoring.is_read,
+            scoring.prompt,
+            scoring.token,
         )
     )
     logp = model.eval()(tokens, attention_mask=mask).prediction_logits[is_read].log_softmax(dim=1)[prompt]

@@ -17,7 +17,7 @@ from dsprobe.model.linear import onednn_product, prefers_onednn
 from dsprobe.model.parameters import decay_groups
 from dsprobe.objectives.batches import NO_LABEL, Batch
 from dsprobe.pretrain.loop import train_step
-from dsprobe.pretrain.metrics import Window
+from dsprobe.pretrain.metrics import RunningLosses
 from dsprobe.runtime.devices import uses_gpu
 from dsprobe.runtime.ranks import Ranks, lone_rank
 
@@ -25,9 +25,9 @@ from dsprobe.runtime.ranks import Ranks, lone_rank
 @contextmanager
 def ours(bench: Bench) -> Iterator[Callable[[], Round]]:
     with lone_rank(), start_engine(bench.model(), bench.training_config()) as engine:
-        window, numbers = Window(), itertools.count(1)
+        running, numbers = RunningLosses(), itertools.count(1)
         yield _rounds(
-            bench, lambda batch: train_step(engine, batch, 0, next(numbers), bench.rows, Ranks(), window)
+            bench, lambda batch: train_step(engine, batch, 0, next(numbers), bench.rows, Ranks(), running)
         )
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from analysis.store.parts import read_observations
 from analysis.store.paths import DEFAULT_EXPERIMENT
 from dsprobe import study
-from dsprobe.settings.options import Request
+from dsprobe.settings.options import RunOptions
 
 Name = str | PathLike[str]
 
@@ -34,8 +34,8 @@ def probe(
             table, facts = facts, Path(scratch) / "facts.jsonl"
             table.to_json(facts, orient="records", lines=True)
         given = {"facts.source": facts and fspath(facts), "corpus.sources": corpus and _names(corpus)}
-        request = Request(run=Path(run or Path(scratch) / "run"), settings=settings or {}, flags=given)
-        paths = study.intervene(request, DEFAULT_EXPERIMENT, _names(model))
+        options = RunOptions(run=Path(run or Path(scratch) / "run"), settings=settings or {}, flags=given)
+        paths = study.intervene(options, DEFAULT_EXPERIMENT, _names(model))
         return read_observations(paths, paths.experiment(DEFAULT_EXPERIMENT))
 
 

@@ -17,7 +17,7 @@ from dsprobe.runtime.errors import explain
 from dsprobe.runtime.signals import Stopped, stopping_at_once
 
 if TYPE_CHECKING:
-    from dsprobe.settings.options import Request
+    from dsprobe.settings.options import RunOptions
 
 app = typer.Typer(
     help="Shows how a language model acquires knowledge while it pre-trains.",
@@ -56,14 +56,14 @@ class Task(StrEnum):
     lot = "lot"
 
 
-def _request(**given: Any) -> "Request":
+def _run_options(**given: Any) -> "RunOptions":
     """Checks the settings, before the seconds that importing a stage takes."""
-    from dsprobe.settings.options import Request
+    from dsprobe.settings.options import RunOptions
 
-    request = Request(**given)
+    options = RunOptions(**given)
     if os.environ.get("WORLD_SIZE", "1") == "1":  # Several ranks leave it to the first, to say it once.
-        request.check_names()
-    return request
+        options.check_names()
+    return options
 
 
 def _next(done: str, command: str, run: RunPaths) -> str:
@@ -84,12 +84,12 @@ def _add_starting_command(name: str, description: str, example: str, last_line: 
         local_rank: LocalRank = 0,
     ) -> None:
         flags = {"corpus.sources": corpus, "facts.source": facts}
-        request = _request(
+        options = _run_options(
             recipe=recipe, run=run, assignments=assignments, flags=flags, deepspeed_config=deepspeed_config
         )
         from dsprobe import study
 
-        say(last_line(getattr(study, name)(request)))
+        say(last_line(getattr(study, name)(options)))
 
 
 _add_starting_command(
@@ -122,12 +122,12 @@ def intervene(
     local_rank: LocalRank = 0,
 ) -> None:
     """Inject facts at every checkpoint of a run, or into other models."""
-    request = _request(
+    options = _run_options(
         run=run, assignments=assignments, flags={"facts.source": facts, "corpus.sources": corpus}
     )
     from dsprobe import study
 
-    paths = study.intervene(request, name, model or [])
+    paths = study.intervene(options, name, model or [])
     say(_next(f"The observations are in {paths.experiment(name).root}.", "python -m analysis.report", paths))
 
 
@@ -154,10 +154,10 @@ def finetune(
     of_task = {"train": train, "eval": eval_sets, "transfer": transfer, "model": model, "epochs": epochs}
     flags: dict[str, Any] = {f"{task}.{key}": value for key, value in of_task.items()}
     flags |= {f"{task}.endings_only": endings_only or None, "finetune.seeds": seeds}
-    request = _request(recipe=recipe, run=run, assignments=assignments, flags=flags)
+    options = _run_options(recipe=recipe, run=run, assignments=assignments, flags=flags)
     from dsprobe import study
 
-    paths = study.finetune(request, task.value, name or task.value, checkpoints)
+    paths = study.finetune(options, task.value, name or task.value, checkpoints)
     say(_next(f"The results are in {paths.root / 'finetune'}.", "python -m analysis.report", paths))
 
 
@@ -169,10 +169,12 @@ def facts(
     assignments: Assignments = None,
 ) -> None:
     """Check facts row by row, and count what can be probed."""
-    request = _request(assignments=assignments, flags={"facts.source": source, "model.tokenizer": tokenizer})
+    options = _run_options(
+        assignments=assignments, flags={"facts.source": source, "model.tokenizer": tokenizer}
+    )
     from dsprobe.intervene.fact_check import check_facts
 
-    check_facts(request, out)
+    check_facts(options, out)
 
 
 @app.command(epilog="Example: dsprobe calibrate --seed 1")

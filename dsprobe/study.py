@@ -13,66 +13,66 @@ from dsprobe.runtime.console import say
 from dsprobe.runtime.devices import keeping_freed_memory
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.ranks import Ranks
-from dsprobe.settings.options import Request
+from dsprobe.settings.options import RunOptions
 
 if TYPE_CHECKING:
-    from dsprobe.finetune.jobs import Series
+    from dsprobe.finetune.jobs import FinetuneSeries
 
 # Each stage takes seconds to import, which the other stages and bad input should not have to wait for.
 
 
-def prepare(request: Request) -> RunPaths:
+def prepare(options: RunOptions) -> RunPaths:
     from dsprobe.pretrain.prepare import prepare_run
 
-    run = request.run_to_start()
+    run = options.run_to_start()
     with locked(run):
-        prepare_run(request, run, ranks=1)
+        prepare_run(options, run, ranks=1)
     return run
 
 
-def pretrain(request: Request) -> RunPaths:
+def pretrain(options: RunOptions) -> RunPaths:
     from dsprobe.pretrain.prepare import prepare_run
 
-    run, ranks = request.run_to_start(), Ranks.launched()
-    with _held_by_first(run, ranks, lambda: prepare_run(request, run, ranks.count)):
+    run, ranks = options.run_to_start(), Ranks.launched()
+    with _held_by_first(run, ranks, lambda: prepare_run(options, run, ranks.count)):
         _train(run, ranks)
     return run
 
 
-def intervene(request: Request, name: str, models: Sequence[str]) -> RunPaths:
+def intervene(options: RunOptions, name: str, models: Sequence[str]) -> RunPaths:
     from dsprobe.intervene.prepare import prepare_experiment
 
-    run = request.run_to_start(_short_name(models[0])) if models else find_run(request.run)
+    run = options.run_to_start(_short_name(models[0])) if models else find_run(options.run)
     ranks, paths = Ranks.launched(), run.experiment(require_plain_name(name))
-    with _held_by_first(run, ranks, lambda: prepare_experiment(request, run, paths, models)):
+    with _held_by_first(run, ranks, lambda: prepare_experiment(options, run, paths, models)):
         _probe(run, paths, ranks)
     return run
 
 
-def finetune(request: Request, task: str, name: str, on_checkpoints: bool) -> RunPaths:
+def finetune(options: RunOptions, task: str, name: str, on_checkpoints: bool) -> RunPaths:
     from dsprobe.finetune.prepare import prepare_series, requested_series
 
-    run, ranks = find_run(request.run) if on_checkpoints else request.run_to_start(task), Ranks.launched()
-    series = cache(partial(requested_series, request, run, task, require_plain_name(name), on_checkpoints))
+    run, ranks = find_run(options.run) if on_checkpoints else options.run_to_start(task), Ranks.launched()
+    series = cache(partial(requested_series, options, run, task, require_plain_name(name), on_checkpoints))
     with _held_by_first(run, ranks, lambda: prepare_series(run, series())):
         _finetune(run, series(), ranks)
     return run
 
 
-def study(request: Request) -> str:
+def study(options: RunOptions) -> str:
     """Returns the report's summary."""
     from analysis.report.writing import write_report
     from dsprobe.intervene.prepare import prepare_experiment
     from dsprobe.pretrain.prepare import prepare_run
 
-    run, ranks = request.run_to_start(), Ranks.launched()
+    run, ranks = options.run_to_start(), Ranks.launched()
     main = run.experiment(DEFAULT_EXPERIMENT)
     if ranks.count > 1:
         raise UserError("A study is one process. For several ranks, use the scripts in launch/.")
     with locked(run):
-        tasks = prepare_run(request, run, ranks.count, whole_study=True)
+        tasks = prepare_run(options, run, ranks.count, whole_study=True)
         _train(run, ranks)
-        prepare_experiment(Request(), run, main, models=())
+        prepare_experiment(RunOptions(), run, main, models=())
         _probe(run, main, ranks)
         for series in tasks:
             _finetune(run, series, ranks)
@@ -88,7 +88,7 @@ def calibrate(folder: Path, seed: int, assignments: Sequence[str] | None) -> str
         say(f"The {world} world, seed {seed}")
         flags = dict.fromkeys(["seed", "facts.seed", "trials.seed"], seed)
         sources = dict.fromkeys(["corpus.sources", "facts.source"], f"{world}-world-{seed}")
-        study(Request("calibration", folder / world, assignments, flags={**flags, **sources}))
+        study(RunOptions("calibration", folder / world, assignments, flags={**flags, **sources}))
     return write_calibration(folder)
 
 
@@ -126,7 +126,7 @@ def _probe(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> None:
         probe_checkpoints(run, paths, ranks)
 
 
-def _finetune(run: RunPaths, series: "Series", ranks: Ranks) -> None:
+def _finetune(run: RunPaths, series: "FinetuneSeries", ranks: Ranks) -> None:
     from dsprobe.finetune.loop import finetune_series
 
     with keeping_freed_memory():

@@ -73,7 +73,7 @@ def make_corpus(tmp_path_factory, tokenizer):
         (folder / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
         recipe = override(Recipe(), {"training.length": length, "corpus.held_out": held_out}, "test")
         sources = find_sources([str(folder / "text.jsonl")], recipe.corpus)
-        make_store(folder / "tokens", sources, recipe.corpus, tokenizer, lenders=[])
+        make_store(folder / "tokens", sources, recipe.corpus, tokenizer, reusable_stores=[])
         return Corpus.open(folder / "tokens", recipe)
 
     return make

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from analysis.report.content import Finding, Plate, Section, with_interval
+from analysis.report.content import Finding, ReportFigure, Section, with_interval
 from analysis.report.drawing import BLUE, ORANGE, add_footnote, grid, plot_band, zero_line
 from analysis.report.findings import describe_design
 from analysis.report.results import ExperimentResults, pick
@@ -36,7 +36,7 @@ def calibration_section(inheriting: ExperimentResults, random: ExperimentResults
             Finding(f"{claim}: {'yes' if holds else 'NO'}.", evidence) for claim, holds, evidence in checks
         ],
         caveats=["This shows class-specific transfer, not the mechanism behind it."],
-        plates=[_plate(inheriting, random)],
+        figures=[_figure(inheriting, random)],
     )
 
 
@@ -44,7 +44,7 @@ def _in_nats(row: pd.Series, when: str) -> str:
     return f"Transfer, {when}, is {with_interval(row)} nats."
 
 
-def _plate(inheriting: ExperimentResults, random: ExperimentResults) -> Plate:
+def _figure(inheriting: ExperimentResults, random: ExperimentResults) -> ReportFigure:
     figure, (left, right) = grid(rows=1, columns=2)
     right.sharey(left)
     for axes, results, color, title in (
@@ -59,4 +59,4 @@ def _plate(inheriting: ExperimentResults, random: ExperimentResults) -> Plate:
     caption = (
         "How much more a new fact about a class reaches its members than outsiders, in two generated worlds."
     )
-    return Plate("calibration", "Transfer in the two worlds", caption, figure)
+    return ReportFigure("calibration", "Transfer in the two worlds", caption, figure)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from analysis.report.content import Finding, Plate, Section, Table, arrow, counted, with_interval
+from analysis.report.content import Finding, ReportFigure, Section, Table, arrow, counted, with_interval
 from analysis.report.drawing import PALETTE, UNITS, add_footnote, add_legend, grid, plot_band, zero_line
 from analysis.report.findings import describe_design, verdict_finding
 from analysis.report.results import ExperimentResults, RunResults, analyse, pick, read_steps
@@ -86,7 +86,7 @@ def comparison_section(compared: Sequence[Compared]) -> Section:
         title="Comparison",
         findings=[finding for each in summarised for finding in _findings(each)],
         caveats=caveats,
-        plates=[_plate(compared, summarised, shown)] if shown else [],
+        figures=[_figure(compared, summarised, shown)] if shown else [],
         tables=[_last_table(compared, shown), _design_table(compared)] if shown else [],
     )
 
@@ -100,7 +100,9 @@ def _findings(compared: Compared) -> Iterator[Finding]:
             yield replace(finding, claim=f"{who}. {finding.claim}")
 
 
-def _plate(compared: Sequence[Compared], banded: Sequence[Compared], shown: list[tuple[str, str]]) -> Plate:
+def _figure(
+    compared: Sequence[Compared], banded: Sequence[Compared], shown: list[tuple[str, str]]
+) -> ReportFigure:
     figure, panels = grid(rows=1, columns=len(shown))
     for axes, (contrast, target) in zip(panels, shown, strict=True):
         for number, each in enumerate(banded):
@@ -125,7 +127,7 @@ def _plate(compared: Sequence[Compared], banded: Sequence[Compared], shown: list
     panels[0].set_ylabel(UNITS["net_pmi"])
     add_legend(figure)
     add_footnote(figure, "; ".join(dict.fromkeys(describe_design(each.results) for each in banded)))
-    return Plate(
+    return ReportFigure(
         "comparison", "Net PMI across the runs", "Thin lines are single replicates of a pool.", figure
     )
 

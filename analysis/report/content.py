@@ -17,7 +17,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Plate:
+class ReportFigure:
     name: str
     title: str
     caption: str
@@ -38,7 +38,7 @@ class Section:
     design: str = ""
     findings: list[Finding] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
-    plates: list[Plate] = field(default_factory=list)
+    figures: list[ReportFigure] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
 
 

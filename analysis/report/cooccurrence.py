@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from analysis.report.content import Finding, Plate, Table, by_sign, with_interval
+from analysis.report.content import Finding, ReportFigure, Table, by_sign, with_interval
 from analysis.report.drawing import BLUE, UNITS, add_footnote, grid
 from analysis.report.findings import describe_design
 from analysis.report.results import ExperimentResults
@@ -11,7 +11,7 @@ from analysis.stats.cooccurrence import ADJUSTED_SLOPE, SLOPE
 _TITLE = "By co-occurrence in the corpus"
 
 
-def findings(results: ExperimentResults) -> Iterator[Finding]:
+def cooccurrence_findings(results: ExperimentResults) -> Iterator[Finding]:
     of_member = results.cooccurrence[results.cooccurrence["pair"] == "member and object"]
     for measure, noun in (("prior_logp", "prior"), ("net_pmi", "net PMI")):
         slopes = {row["statistic"]: row for _, row in of_member[of_member["measure"] == measure].iterrows()}
@@ -30,7 +30,7 @@ def findings(results: ExperimentResults) -> Iterator[Finding]:
         yield Finding(claim, f"{evidence}. This is an association, not a cause.", is_main=False)
 
 
-def plate(results: ExperimentResults) -> Plate:
+def cooccurrence_figure(results: ExperimentResults) -> ReportFigure:
     figure, panels = grid(rows=2, columns=2, x_label="", share_x=False)
     means = results.cooccurrence[results.cooccurrence["statistic"] == "mean"]
     for axes, ((measure, pair), bins) in zip(panels, means.groupby(["measure", "pair"]), strict=True):
@@ -44,10 +44,10 @@ def plate(results: ExperimentResults) -> Plate:
     caption = (
         f"The correct sub-statement {results.at_last}: its net PMI after the super-statement, and its prior."
     )
-    return Plate(f"{results.name}-cooccurrence", _TITLE, caption, figure)
+    return ReportFigure(f"{results.name}-cooccurrence", _TITLE, caption, figure)
 
 
-def table(results: ExperimentResults) -> Table:
+def cooccurrence_table(results: ExperimentResults) -> Table:
     rows = [
         [pair, f"{sentences} sentences" if sentences else statistic, f"{group['items'].max():,}"]
         + [with_interval(row) for _, row in group.iterrows()]

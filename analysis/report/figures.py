@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
-from analysis.report.content import Plate, arrow
+from analysis.report.content import ReportFigure, arrow
 from analysis.report.drawing import (
     BLUE,
     GREEN,
@@ -52,17 +52,17 @@ class _Panel:
     own_scale: bool = False
 
 
-def experiment_plates(results: ExperimentResults) -> Iterator[Plate]:
+def experiment_figures(results: ExperimentResults) -> Iterator[ReportFigure]:
     """The main figure first."""
     if results.estimates["step"].nunique() == 1 and not results.is_untrained:
-        yield from _single_model_plates(results)
+        yield from _single_model_figures(results)
         return
     for name, title, caption, panels in _layouts():
         is_shown = name == "prior" or not results.is_untrained
         if is_shown and any(
             len(results.curve(each.contrast, "correct", each.measure)) for each in panels[-1:]
         ):
-            yield Plate(f"{results.name}-{name}", title, caption, _draw(results, panels))
+            yield ReportFigure(f"{results.name}-{name}", title, caption, _draw(results, panels))
 
 
 def _layouts() -> Iterator[tuple[str, str, str, list[_Panel]]]:
@@ -157,17 +157,17 @@ def _draw(results: ExperimentResults, panels: list[_Panel]) -> Figure:
     return figure
 
 
-def _single_model_plates(results: ExperimentResults) -> Iterator[Plate]:
+def _single_model_figures(results: ExperimentResults) -> Iterator[ReportFigure]:
     """With one checkpoint there is no curve to draw, so contrasts stand under one another."""
     caption = "Net PMI. Validity and transfer control the premise's subject, and have their own scale."
     groups: list[_Dots] = [
         ("net_pmi", PAIRS, TARGETS_AND_GAP),
         ("net_pmi", (VALIDITY, TRANSFER), ("correct",)),
     ]
-    yield Plate(f"{results.name}-summary", "What one update teaches", caption, _dots(results, groups))
+    yield ReportFigure(f"{results.name}-summary", "What one update teaches", caption, _dots(results, groups))
     priors = ("prior_logp", [f"super>{kind}" for kind in KINDS], TARGETS)
     groups = [priors, ("pmi", PAIRS, TARGETS), ("mrr_change", PAIRS, TARGETS)]
-    yield Plate(
+    yield ReportFigure(
         f"{results.name}-raw", "Priors and raw effects", "The paper's measures.", _dots(results, groups)
     )
 
@@ -207,7 +207,7 @@ def _dots(results: ExperimentResults, groups: Sequence[_Dots]) -> Figure:
     return figure
 
 
-def training_plate(metrics: pd.DataFrame) -> Plate:
+def training_figure(metrics: pd.DataFrame) -> ReportFigure:
     figure, (mlm, sop, accuracy) = grid(rows=1)
     lines = [
         (mlm, "mlm_loss", "training", GREY, "-"),
@@ -227,4 +227,4 @@ def training_plate(metrics: pd.DataFrame) -> Plate:
         axes.set(title=title, ylabel="accuracy" if axes is accuracy else "loss (nats)")
     add_legend(figure)
     caption = "Training values are means since the previous point, with any dropout on."
-    return Plate("training", "Pre-training", caption, figure)
+    return ReportFigure("training", "Pre-training", caption, figure)

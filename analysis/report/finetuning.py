@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from analysis.report.content import Finding, Plate, Section, Table, counted, file_name
+from analysis.report.content import Finding, ReportFigure, Section, Table, counted, file_name
 from analysis.report.drawing import GREY, PALETTE, add_legend, grid, plot_band
 from analysis.report.finetuning_results import DIFFERENCE, ENDINGS_ONLY, FULL, MEAN, SeriesResults
 from analysis.stats.accuracy import percentage
@@ -22,7 +22,7 @@ def series_section(series: SeriesResults) -> Section:
         design=_design(series),
         findings=list(_findings(series)),
         caveats=_caveats(series),
-        plates=[] if series.final["accuracy"].isna().all() else list(_plates(series)),
+        figures=[] if series.final["accuracy"].isna().all() else list(_figures(series)),
         tables=[_table(series)],
     )
 
@@ -90,13 +90,13 @@ def _caveats(series: SeriesResults) -> list[str]:
     return notes
 
 
-def _plates(series: SeriesResults) -> Iterator[Plate]:
+def _figures(series: SeriesResults) -> Iterator[ReportFigure]:
     if series.on_checkpoints:
         figure, (axes,) = grid(rows=1, columns=1)
         _plot_accuracy(axes, series.final, "step")
         add_legend(figure)
         caption = "The paper's figure 4: accuracy after fine-tuning each checkpoint, with 95% intervals."
-        yield Plate(f"finetune-{series.name}", "Accuracy by pre-training step", caption, figure)
+        yield ReportFigure(f"finetune-{series.name}", "Accuracy by pre-training step", caption, figure)
 
     scores = _at_last_step(series, series.means)
     figure, (accuracy, loss) = grid(rows=1, columns=2, x_label="epoch")
@@ -109,7 +109,7 @@ def _plates(series: SeriesResults) -> Iterator[Plate]:
     add_legend(figure)
     of_what = ", for the last checkpoint" if series.on_checkpoints else ""
     caption = f"The essay's figures 9 and 10{of_what}. Bands are 95% intervals."
-    yield Plate(f"finetune-{series.name}-epochs", "Accuracy and loss by epoch", caption, figure)
+    yield ReportFigure(f"finetune-{series.name}-epochs", "Accuracy and loss by epoch", caption, figure)
 
 
 def _curves(scores: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:

@@ -10,7 +10,7 @@ import pandas as pd
 from analysis.errors import UserError
 from analysis.stats.accuracy import Score, paired_difference
 from analysis.store.metrics import read_metrics
-from analysis.store.paths import FitPaths, RunPaths
+from analysis.store.paths import FinetunePaths, RunPaths
 from analysis.store.records import read_record
 
 MEAN = "mean"
@@ -23,10 +23,10 @@ _POINT = ["step", "epoch", "set"]
 @dataclass(frozen=True)
 class SeriesResults:
     name: str
-    record: dict[str, Any]  # of one of its fits
+    record: dict[str, Any]  # of one of its jobs
     scores: pd.DataFrame  # by step, epoch, set, variant and seed, the mean over seeds included
-    steps: list[int | None]  # that its fits start from
-    unfinished: int  # fits
+    steps: list[int | None]  # that its jobs start from
+    unfinished: int  # jobs
 
     @property
     def on_checkpoints(self) -> bool:
@@ -42,20 +42,20 @@ class SeriesResults:
 
     @property
     def final(self) -> pd.DataFrame:
-        """The means at the last epoch that any fit has reached."""
+        """The means at the last epoch that any job has reached."""
         return self.means[self.means["epoch"] == self.means["epoch"].max()]
 
 
 def load_series(run: RunPaths) -> list[SeriesResults]:
-    grouped: dict[str, list[tuple[FitPaths, dict[str, Any]]]] = defaultdict(list)
-    for paths in run.fits():
+    grouped: dict[str, list[tuple[FinetunePaths, dict[str, Any]]]] = defaultdict(list)
+    for paths in run.finetunings():
         record = read_record(paths.record)
         grouped[record["series"] + ("" if record["step"] is None else "-by-step")].append((paths, record))
-    return [_series(name, fits) for name, fits in grouped.items()]
+    return [_series(name, jobs) for name, jobs in grouped.items()]
 
 
-def _series(name: str, fits: list[tuple[FitPaths, dict[str, Any]]]) -> SeriesResults:
-    frames = [frame for paths, record in fits for frame in _predictions(paths, record)]
+def _series(name: str, jobs: list[tuple[FinetunePaths, dict[str, Any]]]) -> SeriesResults:
+    frames = [frame for paths, record in jobs for frame in _predictions(paths, record)]
     rows = []
     for point, predictions in pd.concat(frames).groupby(_POINT, sort=False) if frames else ():
         rows += [dict(zip(_POINT, point, strict=True)) | row for row in _scores(predictions)]
@@ -65,10 +65,10 @@ def _series(name: str, fits: list[tuple[FitPaths, dict[str, Any]]]) -> SeriesRes
         scores["step"] = scores["step"].astype("Int64").replace(_NO_STEP, pd.NA)
     return SeriesResults(
         name,
-        fits[0][1],
+        jobs[0][1],
         scores,
-        [record["step"] for _, record in fits],
-        sum(not paths.model.is_dir() for paths, _ in fits),
+        [record["step"] for _, record in jobs],
+        sum(not paths.model.is_dir() for paths, _ in jobs),
     )
 
 
@@ -89,7 +89,7 @@ def _scores(predictions: pd.DataFrame) -> list[dict[str, Any]]:
     return rows
 
 
-def _predictions(paths: FitPaths, record: dict[str, Any]) -> list[pd.DataFrame]:
+def _predictions(paths: FinetunePaths, record: dict[str, Any]) -> list[pd.DataFrame]:
     sizes = {each["name"]: each["examples"] for each in record["sets"] if each["role"] != "train"}
     frames = []
     lines = read_metrics(paths)

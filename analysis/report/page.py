@@ -44,12 +44,12 @@ def write_page(page: Page, destination: Path) -> str:
                 folder / f"{name}.csv", list(table), table.astype(object).where(table.notna(), "").to_numpy()
             )
         pngs = {}
-        for plate in (plate for section in page.summary + page.details for plate in section.plates):
-            png = folder / f"{plate.name}.png"
-            plate.figure.savefig(png, dpi=150)
-            plate.figure.set_layout_engine("none")  # It is laid out, which takes longer than drawing.
-            plate.figure.savefig(folder / f"{plate.name}.pdf", metadata={"CreationDate": None})
-            pngs[plate.name] = base64.b64encode(png.read_bytes()).decode()
+        for shown in (shown for section in page.summary + page.details for shown in section.figures):
+            png = folder / f"{shown.name}.png"
+            shown.figure.savefig(png, dpi=150)
+            shown.figure.set_layout_engine("none")  # It is laid out, which takes longer than drawing.
+            shown.figure.savefig(folder / f"{shown.name}.pdf", metadata={"CreationDate": None})
+            pngs[shown.name] = base64.b64encode(png.read_bytes()).decode()
         html = templates.get_template("report.html").render(page=page, pngs=pngs)
         (folder / "index.html").write_text(html, "utf-8")
         _keep_users_files(destination, folder)

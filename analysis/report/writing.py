@@ -8,13 +8,13 @@ import matplotlib
 import pandas as pd
 
 from analysis.errors import UserError
-from analysis.report import cooccurrence as cooccurrence_report
 from analysis.report import findings, tables
 from analysis.report.calibration import WORLDS, calibration_section
 from analysis.report.comparison import Compared, compare, comparison_section
 from analysis.report.content import Section
+from analysis.report.cooccurrence import cooccurrence_figure, cooccurrence_findings, cooccurrence_table
 from analysis.report.drawing import STYLE
-from analysis.report.figures import experiment_plates, training_plate
+from analysis.report.figures import experiment_figures, training_figure
 from analysis.report.finetuning import series_section
 from analysis.report.page import Page, is_free, write_page
 from analysis.report.results import ExperimentResults, RunResults, load_results
@@ -48,7 +48,7 @@ def _write_run(results: RunResults) -> str:
     summary += map(series_section, results.series)
     if len(results.metrics):
         finding = findings.training_finding(results)
-        summary.append(Section("Training", findings=finding, plates=[training_plate(results.metrics)]))
+        summary.append(Section("Training", findings=finding, figures=[training_figure(results.metrics)]))
     if results.is_pretrained:
         details.append(Section("The run", tables=[tables.run_table(results)]))
 
@@ -63,15 +63,15 @@ def _write_run(results: RunResults) -> str:
 
 def _experiment_sections(results: ExperimentResults, is_only: bool) -> tuple[Section, Section]:
     named, design = "" if is_only else f": {results.name}", findings.describe_design(results)
-    said, plates = list(findings.experiment_findings(results)), list(experiment_plates(results))
+    said, figures = list(findings.experiment_findings(results)), list(experiment_figures(results))
     listed = list(tables.experiment_tables(results))
     if len(results.cooccurrence) and not results.is_untrained:
-        said += cooccurrence_report.findings(results)
-        plates.append(cooccurrence_report.plate(results))
-        listed.insert(-1, cooccurrence_report.table(results))
+        said += cooccurrence_findings(results)
+        figures.append(cooccurrence_figure(results))
+        listed.insert(-1, cooccurrence_table(results))
     return (
-        Section(f"Findings{named}", design, said, findings.caveats(results), plates[:1]),
-        Section(f"Figures and tables{named}", design, plates=plates[1:], tables=listed),
+        Section(f"Findings{named}", design, said, findings.caveats(results), figures[:1]),
+        Section(f"Figures and tables{named}", design, figures=figures[1:], tables=listed),
     )
 
 

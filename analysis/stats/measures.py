@@ -10,7 +10,7 @@ import pandas as pd
 from analysis.errors import UserError
 from analysis.store.columns import (
     KINDS,
-    MOMENTS,
+    SCORING_POINTS,
     TARGETS,
     TRANSFER_HYPOTHESES,
     TRANSFER_PREMISES,
@@ -26,8 +26,8 @@ CONTRASTS = (*PAIRS, VALIDITY, TRANSFER)
 CLUSTER_COLUMNS = ["background", "category", "object", "other_category"]
 
 _ROW = ["step", "trial", "item"]
-_LOG_PROBABILITIES = [f"{moment}_logp" for moment in MOMENTS]
-_RANKS = [f"{moment}_rank" for moment in MOMENTS]
+_LOG_PROBABILITIES = [f"{point}_logp" for point in SCORING_POINTS]
+_RANKS = [f"{point}_rank" for point in SCORING_POINTS]
 _DESIGN = [*_ROW, "premise", "hypothesis", "target", "background", "category", "object"]
 NEEDED_COLUMNS = [*_DESIGN, *_LOG_PROBABILITIES, *_RANKS]
 

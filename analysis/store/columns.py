@@ -7,7 +7,7 @@ VALIDITY_PREMISE = "sibling"
 TRANSFER_PREMISES = ("novel", "novel_other")
 TRANSFER_HYPOTHESES = ("novel_member", "novel_outsider")
 TARGETS = ("correct", "control")
-MOMENTS = ("prior", "sham", "posterior")
+SCORING_POINTS = ("prior", "sham", "posterior")
 FEWEST_CLASSES = 5  # for an interval
 
 # cooccurrence.csv has WORD_count for each of these words, and FIRST_with_SECOND for each pair.
@@ -29,7 +29,7 @@ OBSERVATION_COLUMNS = {
     "target": "string",
     "prompt": "string",
     "object": "string",
-    **{f"{moment}_logp": "float64" for moment in MOMENTS},
-    **{f"{moment}_rank": "float64" for moment in MOMENTS},
+    **{f"{point}_logp": "float64" for point in SCORING_POINTS},
+    **{f"{point}_rank": "float64" for point in SCORING_POINTS},
     "other_category": "string",
 }

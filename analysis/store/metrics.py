@@ -5,10 +5,10 @@ from operator import itemgetter
 from typing import Any
 
 from analysis.errors import UserError
-from analysis.store.paths import FitPaths, RunPaths
+from analysis.store.paths import FinetunePaths, RunPaths
 
 
-def read_metrics(run: RunPaths | FitPaths) -> list[dict[str, Any]]:
+def read_metrics(run: RunPaths | FinetunePaths) -> list[dict[str, Any]]:
     if not run.metrics.is_file():
         return []
     # What follows the last newline is empty, or a line that a kill cut short.

@@ -62,10 +62,10 @@ class ExperimentPaths:
 
 
 @dataclass(frozen=True)
-class FitPaths:
+class FinetunePaths:
     """One fine-tuning of one model with one seed."""
 
-    SEAL = "hashes.json"  # in `model`, of all the fit's results
+    SEAL = "hashes.json"  # in `model`, of all the job's results
 
     root: Path
 
@@ -83,7 +83,7 @@ class FitPaths:
 
     @property
     def model(self) -> Path:
-        """Written last, so a fit that has it is complete."""
+        """Written last, so a job that has it is complete."""
         return self.root / "model"
 
     def predictions(self, set_name: str, epoch: int) -> Path:
@@ -135,12 +135,12 @@ class RunPaths:
         recorded = (experiment for experiment in found if experiment.record.is_file())
         return sorted(recorded, key=lambda paths: (paths.name != DEFAULT_EXPERIMENT, paths.name))
 
-    def fit(self, name: str) -> FitPaths:
-        return FitPaths(self.root / "finetune" / name)
+    def finetuning(self, name: str) -> FinetunePaths:
+        return FinetunePaths(self.root / "finetune" / name)
 
-    def fits(self) -> list[FitPaths]:
-        found = map(FitPaths, sorted((self.root / "finetune").glob("[!.]*")))
-        return [fit for fit in found if fit.record.is_file()]
+    def finetunings(self) -> list[FinetunePaths]:
+        found = map(FinetunePaths, sorted((self.root / "finetune").glob("[!.]*")))
+        return [job for job in found if job.record.is_file()]
 
 
 def find_run(folder: Path | None) -> RunPaths:

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from dsprobe.checkpoints.inert import WITHOUT_STATE
-from dsprobe.checkpoints.training_state import MOMENTS
+from dsprobe.checkpoints.training_state import ADAM_MOMENTS
 from dsprobe.runtime.errors import UserError
 
 # Each belongs to one Adam (torch's, DeepSpeed's, transformers' old one), and to none of its look-alikes.
@@ -23,7 +23,7 @@ def adam_settings(
         )
 
     for state in states:
-        if set(state) - {"step"} != set(MOMENTS):
+        if set(state) - {"step"} != set(ADAM_MOMENTS):
             raise refusal(f"its state is {', '.join(sorted(state)) or 'empty'}")
     for group in groups:
         if not states or not _ADAM_MARKS & set(group) or "max_coeff" in group:

@@ -10,7 +10,7 @@ from analysis.store.atomic import replacing
 from analysis.store.hashes import file_sha256
 from analysis.store.paths import CHECKPOINT_RECORD
 from analysis.store.records import write_record
-from dsprobe.checkpoints.training_state import MOMENTS, TrainingState
+from dsprobe.checkpoints.training_state import ADAM_MOMENTS, TrainingState
 from dsprobe.runs.manifest import verify_checkpoint
 from dsprobe.runtime.errors import UserError
 
@@ -30,7 +30,9 @@ def save_checkpoint(
         tokenizer.save_pretrained(draft)
         save_file(state.weights, draft / _WEIGHTS, metadata={"format": "pt"})
         moments = {
-            f"{moment}/{name}": state.moments[moment][name] for moment in MOMENTS for name in state.weights
+            f"{moment}/{name}": state.moments[moment][name]
+            for moment in ADAM_MOMENTS
+            for name in state.weights
         }
         save_file(moments, draft / _OPTIMIZER)
         counts = {"step": state.step, "adam_step": state.adam_step, "loss_scaler": state.loss_scaler}
@@ -45,7 +47,7 @@ def load_checkpoint(folder: Path, step: int) -> TrainingState:
     weights, moments = load_file(folder / _WEIGHTS), load_file(folder / _OPTIMIZER)
     return TrainingState(
         weights,
-        {moment: {name: moments[f"{moment}/{name}"] for name in weights} for moment in MOMENTS},
+        {moment: {name: moments[f"{moment}/{name}"] for name in weights} for moment in ADAM_MOMENTS},
         step,
         record["adam_step"],
         record["loss_scaler"],

@@ -10,7 +10,7 @@ from torch import nn
 
 from dsprobe.checkpoints.adam import adam_settings, for_parameters, mismatch
 from dsprobe.checkpoints.inert import load_inert
-from dsprobe.checkpoints.training_state import MOMENTS, SavedOptimizer, TrainingState
+from dsprobe.checkpoints.training_state import ADAM_MOMENTS, SavedOptimizer, TrainingState
 from dsprobe.runtime.console import say
 
 OPTIMIZER = "optimizer.pt"
@@ -39,7 +39,7 @@ def read_trainer_state(folder: Path, model: Any, step: int) -> SavedOptimizer:
         by_name |= {name: states[n] for name, n in zip(of_group, group["params"], strict=True) if n in states}
     moments = {
         moment: for_parameters(path, model, {name: state[moment] for name, state in by_name.items()})
-        for moment in MOMENTS
+        for moment in ADAM_MOMENTS
     }
     weights = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
     adam_step = int(max(state.get("step", groups[0].get("step", 0)) for state in states.values()))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
+ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def initial_state(model: nn.Module) -> TrainingState:
     weights = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
     zero = torch.zeros(())
     zeros = {name: zero.expand_as(weight) for name, weight in weights.items()}
-    return TrainingState(weights, dict.fromkeys(MOMENTS, zeros), step=0, adam_step=0)
+    return TrainingState(weights, dict.fromkeys(ADAM_MOMENTS, zeros), step=0, adam_step=0)
 
 
 def tensors_sha256(tensors: Mapping[str, Tensor]) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dsprobe.checkpoints.adam import adam_settings, for_parameters, mismatch
 from dsprobe.checkpoints.inert import WITHOUT_STATE, load_inert
-from dsprobe.checkpoints.training_state import MOMENTS, SavedOptimizer, TrainingState
+from dsprobe.checkpoints.training_state import ADAM_MOMENTS, SavedOptimizer, TrainingState
 from dsprobe.runtime.errors import UserError
 
 _MODEL_STATES = "mp_rank_00_model_states.pt"
@@ -59,7 +59,7 @@ def read_zero_state(tag: Path, model: nn.Module, step: int) -> SavedOptimizer:
         moment: for_parameters(
             tag, model, _by_name(tag, shapes, [[s[moment] for s in rank] for rank in states])
         )
-        for moment in MOMENTS
+        for moment in ADAM_MOMENTS
     }
     adam_step = int(first_states[0].get("step", groups[0].get("step", 0)))
     state = TrainingState(read_weights(tag, model), moments, step, adam_step)

@@ -28,10 +28,10 @@ def make_store(
     sources: Sequence[Source],
     settings: CorpusSettings,
     tokenizer: PreTrainedTokenizerBase,
-    lenders: Iterable[Path],
+    reusable_stores: Iterable[Path],
 ) -> None:
     """Tokenize the sources into `folder`, or link to the files of a lender that holds the same."""
-    stores = list(_readable_stores(lenders))
+    stores = list(_readable_stores(reusable_stores))
     known = [identity for store in stores for identity in store.record["sources"]]
     identities = [source.identity(known) for source in sources]
     inputs = json_sha256(

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dsprobe.checkpoints.training_state import MOMENTS, TrainingState
+from dsprobe.checkpoints.training_state import ADAM_MOMENTS, TrainingState
 from dsprobe.engine.library import deepspeed
 from dsprobe.engine.update import Engine
 
@@ -20,7 +20,7 @@ def read_state(engine: Engine) -> TrainingState:
         weights={name: get_weight(parameter).cpu() for name, parameter in parameters.items()},
         moments={
             moment: {name: get_moment(parameter, moment).cpu() for name, parameter in parameters.items()}
-            for moment in MOMENTS
+            for moment in ADAM_MOMENTS
         },
         step=engine.deepspeed.global_steps,
         adam_step=int(_adam_states(engine)[0]["step"]),
@@ -37,12 +37,12 @@ def load_state(engine: Engine, state: TrainingState) -> None:
         step = partition.new_tensor(state.adam_step) if is_torch_adam else state.adam_step
         zero.optimizer.state[partition] = {
             "step": step,
-            **{name: torch.zeros_like(partition) for name in MOMENTS},
+            **{name: torch.zeros_like(partition) for name in ADAM_MOMENTS},
         }
     zero._relink_hp_params_optimizer_state()
     for name, parameter in engine.model.named_parameters():
         deepspeed.utils.safe_set_full_fp32_param(parameter, state.weights[name])
-        for moment in MOMENTS:
+        for moment in ADAM_MOMENTS:
             deepspeed.utils.safe_set_full_optimizer_state(parameter, state.moments[moment][name], moment)
     zero.update_lp_params()  # The working weights may be a separate copy, even in fp32.
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from analysis.store.columns import MASK
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import IS_A, OPPOSITE_OF, Item
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.wording import OBJECT, SUBJECT, frame_for
@@ -49,11 +49,11 @@ class Duplicates:
 class ReadingChecks:
     """Those that depend on the model."""
 
-    reader: Reader
+    encoder: ClozeEncoder
     one_piece: bool
 
     def object(self, item: Item) -> str | None:
-        if self.reader.is_causal and item.template.find(OBJECT) < item.template.find(SUBJECT):
+        if self.encoder.is_causal and item.template.find(OBJECT) < item.template.find(SUBJECT):
             return "a causal model has to read the subject before the object"
         return self._unscorable("object", item.object, item.wording, item.category, item.member)
 
@@ -61,8 +61,8 @@ class ReadingChecks:
         return self._unscorable("class", item.category, IS_A, item.member)
 
     def unknown_word(self, item: Item) -> str | None:
-        said = frame_for(item.member, item.wording, item.object, self.reader.rules).filled(item.object)
-        return None if self.reader.knows(said) else f'a word of "{said}" is unknown to the tokenizer'
+        said = frame_for(item.member, item.wording, item.object, self.encoder.rules).filled(item.object)
+        return None if self.encoder.knows(said) else f'a word of "{said}" is unknown to the tokenizer'
 
     def given_controls(self, item: Item, knowledge: Knowledge) -> str | None:
         for name, word, correct, wording, subject, relation in [
@@ -73,7 +73,7 @@ class ReadingChecks:
                 continue
             if knowledge.holds(item, relation, word):
                 return f'its {name} "{word}" is true of the subject'
-            if not self.reader.same_article(subject, wording, correct, word):
+            if not self.encoder.same_article(subject, wording, correct, word):
                 return f'"{correct}" and "{word}" take different articles, which would leak the answer'
             if cause := self._unscorable(name, word, wording, subject, item.member):
                 return cause
@@ -82,14 +82,14 @@ class ReadingChecks:
     def several_pieces(self, item: Item) -> str | None:
         """Worth a remark, though the item is kept."""
         words = [(item.object, item.wording), (item.control, item.wording), (item.category, IS_A)]
-        split = [word for word, wording in words if self.reader.pieces(item.member, wording, word) > 1]
+        split = [word for word, wording in words if self.encoder.pieces(item.member, wording, word) > 1]
         return (
             f'"{split[0]}" is in several pieces: they are all scored, but it has no rank.' if split else None
         )
 
     def _unscorable(self, name: str, word: str, wording: str, *subjects: str) -> str | None:
         for subject in subjects:
-            pieces = self.reader.pieces(subject, wording, word)
+            pieces = self.encoder.pieces(subject, wording, word)
             if not pieces:
                 return f'its {name} "{word}" is unknown to the tokenizer, or joins a neighbouring word'
             if pieces > 1 and self.one_piece:

@@ -22,7 +22,7 @@ class Cloze:
         return self.end - self.start
 
 
-class Reader:
+class ClozeEncoder:
     """How one model reads statements."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, rules: Rules, is_causal: bool = False) -> None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from dsprobe.facts.checks import malformed
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import IS_A, FactSet, Item
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.runtime.errors import UserError
@@ -40,10 +40,10 @@ class TableControls:
     """Fills the gaps in a user's table: from its other classes, and failing that from WordNet."""
 
     def __init__(
-        self, table: FactSet, knowledge: Knowledge, reader: Reader, one_piece: bool, seed: int
+        self, table: FactSet, knowledge: Knowledge, encoder: ClozeEncoder, one_piece: bool, seed: int
     ) -> None:
         self._table, self._knowledge, self._seed = table, knowledge, seed
-        self._fits = [reader.can_replace] if one_piece else [reader.can_replace, reader.can_follow]
+        self._fits = [encoder.can_replace] if one_piece else [encoder.can_replace, encoder.can_follow]
         sound = [item for item in table.facts if not malformed(item)]
         self._classes = {item.category for item in sound}
         self._claims: dict[str, set[tuple[str, str]]] = defaultdict(set)

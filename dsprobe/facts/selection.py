@@ -6,7 +6,7 @@ from pathlib import Path
 
 from analysis.store.columns import FEWEST_CLASSES
 from dsprobe.facts import checks, leap_of_thought, own_table, wordnet
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.controls import TableControls, draw_controls
 from dsprobe.facts.items import IS_A, FactSet, Item, Tally
 from dsprobe.facts.knowledge import Knowledge
@@ -24,11 +24,11 @@ class Selection:
     tally: Tally
 
 
-def select_items(settings: FactSettings, reader: Reader, for_transfer: bool = False) -> Selection:
+def select_items(settings: FactSettings, encoder: ClozeEncoder, for_transfer: bool = False) -> Selection:
     tally = Tally()
     source = _read(settings.source, tally)
     is_own = source.origin == "table"
-    reading = checks.ReadingChecks(reader, not is_own if settings.one_piece is None else settings.one_piece)
+    reading = checks.ReadingChecks(encoder, not is_own if settings.one_piece is None else settings.one_piece)
     usable = "one-piece" if reading.one_piece else "known"
 
     items = tally.sift("well formed", source.facts, checks.malformed) if is_own else source.facts
@@ -44,7 +44,7 @@ def select_items(settings: FactSettings, reader: Reader, for_transfer: bool = Fa
     if is_own:
         items = _complete_table(items, source, knowledge, reading, settings.seed, tally)
     else:
-        drawn = (draw_controls(item, knowledge, reader.can_replace, settings.seed) for item in items)
+        drawn = (draw_controls(item, knowledge, encoder.can_replace, settings.seed) for item in items)
         items = tally.note("with controls", [item for item in drawn if item])
     _require_some(items, settings, tally)
 
@@ -55,7 +55,7 @@ def select_items(settings: FactSettings, reader: Reader, for_transfer: bool = Fa
     if (classes := len({item.category for item in items})) < FEWEST_CLASSES:
         tally.remarks.append(f"Too few classes for an interval: it takes {FEWEST_CLASSES}, not {classes}.")
     if for_transfer:
-        items = with_outsiders(items, knowledge, reader, settings)
+        items = with_outsiders(items, knowledge, encoder, settings)
         tally.keep("of them with an outsider and a novel object for transfer", items, lambda i: bool(i.novel))
     return Selection(items, tally)
 
@@ -78,7 +78,7 @@ def _complete_table(
     tally: Tally,
 ) -> list[Item]:
     items = tally.sift("with no faulty control", items, lambda item: reading.given_controls(item, knowledge))
-    controls = TableControls(table, knowledge, reading.reader, reading.one_piece, seed)
+    controls = TableControls(table, knowledge, reading.encoder, reading.one_piece, seed)
     filled = {item: controls.fill(item) for item in items}
     cause = "neither the table nor WordNet has a sibling and a control for it; give them"
     kept = tally.sift("with controls", items, lambda item: None if filled[item] else cause)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import IS_A, Item
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.runtime.seeds import generator
@@ -12,7 +12,7 @@ from dsprobe.settings.recipe import FactSettings
 
 
 def with_outsiders(
-    items: Sequence[Item], knowledge: Knowledge, reader: Reader, settings: FactSettings
+    items: Sequence[Item], knowledge: Knowledge, encoder: ClozeEncoder, settings: FactSettings
 ) -> list[Item]:
     """The same items, with `outsider`, `other_category` and `novel` wherever they can be had.
 
@@ -41,7 +41,7 @@ def with_outsiders(
             if not _are_unrelated(item, other, knowledge):
                 continue
             if novel := next(
-                (word for word in novels if _is_novel(word, item, other, knowledge, reader)), ""
+                (word for word in novels if _is_novel(word, item, other, knowledge, encoder)), ""
             ):
                 paired[number] = replace(
                     item, outsider=other.member, other_category=other.category, novel=novel
@@ -62,7 +62,7 @@ def _are_unrelated(item: Item, other: Item, knowledge: Knowledge) -> bool:
     return not (is_related(item, other) or is_related(other, item))
 
 
-def _is_novel(word: str, item: Item, other: Item, knowledge: Knowledge, reader: Reader) -> bool:
+def _is_novel(word: str, item: Item, other: Item, knowledge: Knowledge, encoder: ClozeEncoder) -> bool:
     subjects = (item.member, item.category, other.member, other.category)
-    is_scorable = all(reader.pieces(subject, item.wording, word) for subject in subjects)
+    is_scorable = all(encoder.pieces(subject, item.wording, word) for subject in subjects)
     return not knowledge.holds(other, item.relation, word) and is_scorable

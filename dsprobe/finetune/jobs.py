@@ -1,11 +1,11 @@
-"""Fits: which models, seeds and baselines a request comes to, and their records on disk."""
+"""Jobs: which models, seeds and baselines a request comes to, and their records on disk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from analysis.store.paths import FitPaths, RunPaths, step_name
+from analysis.store.paths import FinetunePaths, RunPaths, step_name
 from analysis.store.records import read_intact_record, write_record
 from dsprobe.finetune.tasks import TASKS, Task, TaskData, read_data
 from dsprobe.model.pretrained import model_fingerprint
@@ -16,8 +16,8 @@ from dsprobe.settings.recipe import UNTRAINED_MODEL, Recipe, TaskSettings
 
 
 @dataclass(frozen=True)
-class Series:
-    """Fits that differ only in checkpoint, seed and baseline, which the report shows together."""
+class FinetuneSeries:
+    """Jobs that differ only in checkpoint, seed and baseline, which the report shows together."""
 
     name: str
     task_name: str
@@ -26,7 +26,7 @@ class Series:
     on_checkpoints: bool
 
     @classmethod
-    def read(cls, name: str, task_name: str, recipe: Recipe, on_checkpoints: bool) -> "Series":
+    def read(cls, name: str, task_name: str, recipe: Recipe, on_checkpoints: bool) -> "FinetuneSeries":
         data = read_data(TASKS[task_name], getattr(recipe, task_name))
         return cls(name, task_name, recipe, data, on_checkpoints)
 
@@ -38,14 +38,14 @@ class Series:
     def settings(self) -> TaskSettings:
         return getattr(self.recipe, self.task_name)
 
-    def fits(self, run: RunPaths) -> list["Fit"]:
+    def jobs(self, run: RunPaths) -> list["FinetuneJob"]:
         steps: Sequence[int | None] = run.saved_steps() if self.on_checkpoints else [None]
         variants = [False, True] if self.settings.endings_only else [False]
         seeds = dict.fromkeys(self.recipe.finetune.seeds)
-        return [Fit(self, run, *each) for each in product(steps, seeds, variants)]
+        return [FinetuneJob(self, run, *each) for each in product(steps, seeds, variants)]
 
     def shared(self) -> dict[str, Any]:
-        """What every fit of the series has in common. Data counts by its content, wherever it lies."""
+        """What every job of the series has in common. Data counts by its content, wherever it lies."""
         may_differ = {"model", "train", "eval", "transfer", "endings_only"}
         shared = self.settings.model_dump(mode="json", exclude=may_differ)
         roles = {"train": [self.data.train], "eval": self.data.eval, "transfer": self.data.transfer}
@@ -53,17 +53,17 @@ class Series:
         return {"task": self.task_name, **shared, "data": data}
 
     def require_same_as_stored(self, run: RunPaths) -> None:
-        wanted_folders = {fit.paths for fit in self.fits(run)}
-        for paths in run.fits():
+        wanted_folders = {job.paths for job in self.jobs(run)}
+        for paths in run.finetunings():
             record = read_intact_record(paths.record)
             if record["series"] != self.name and paths in wanted_folders:
                 raise UserError(
                     f"{paths.root} belongs to the series {record['series']}. Choose another --name."
                 )
             if record["series"] == self.name and (record["step"] is not None) == self.on_checkpoints:
-                fit = Fit(self, run, record["step"], record["seed"], record["endings_only"])
+                job = FinetuneJob(self, run, record["step"], record["seed"], record["endings_only"])
                 stored, wanted = (
-                    each["shared"] | {"model": each["model_fingerprint"]} for each in (record, fit.record())
+                    each["shared"] | {"model": each["model_fingerprint"]} for each in (record, job.record())
                 )
                 if changed := differences(stored, wanted):
                     raise UserError(
@@ -73,22 +73,22 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Fit:
-    series: Series
+class FinetuneJob:
+    series: FinetuneSeries
     run: RunPaths
     step: int | None  # of the checkpoint that it starts from
     seed: int
     endings_only: bool
 
     @property
-    def paths(self) -> FitPaths:
+    def paths(self) -> FinetunePaths:
         parts = [
             self.series.name,
             "" if self.step is None else step_name(self.step),
             "endings-only" if self.endings_only else "",
             f"seed-{self.seed}" if self.seed else "",
         ]
-        return self.run.fit("-".join(filter(None, parts)))
+        return self.run.finetuning("-".join(filter(None, parts)))
 
     @property
     def model(self) -> str:

@@ -52,7 +52,7 @@ class Learner:
             decay_groups(model), task.learning_rate, task.betas, task.eps, task.weight_decay, fused=True
         )
         if accelerator.scaler:
-            accelerator.scaler = torch.amp.GradScaler()  # Not the one that the previous fit left.
+            accelerator.scaler = torch.amp.GradScaler()  # Not the one that the previous job left.
         accelerator.free_memory()
         self._synchronised, self._optimizer = accelerator.prepare(self.scorer, self._adam)
 

@@ -13,7 +13,7 @@ from analysis.store.metrics import read_metrics
 from analysis.store.paths import RunPaths
 from dsprobe.finetune.encoding import Encoded, encode_examples
 from dsprobe.finetune.examples import ExampleSet
-from dsprobe.finetune.jobs import Fit, Series
+from dsprobe.finetune.jobs import FinetuneJob, FinetuneSeries
 from dsprobe.finetune.learner import Learner, accelerating
 from dsprobe.finetune.models import save_model, starting_model
 from dsprobe.finetune.predictions import Prediction, predict, write_lines
@@ -27,30 +27,30 @@ from dsprobe.runtime.signals import Stopped, stopping_when_ready
 from dsprobe.settings.recipe import TaskSettings
 
 
-def finetune_series(run: RunPaths, series: Series, ranks: Ranks) -> None:
-    """Every fit that is not complete."""
-    fits = [fit for fit in series.fits(run) if not fit.paths.model.is_dir()]
-    if not fits:
+def finetune_series(run: RunPaths, series: FinetuneSeries, ranks: Ranks) -> None:
+    """Every job that is not complete."""
+    jobs = [job for job in series.jobs(run) if not job.paths.model.is_dir()]
+    if not jobs:
         say(f"Fine-tuning is complete ({series.name}).")
         return
     with accelerating(ranks, series.recipe.finetune) as accelerator:
-        for fit in fits:
-            _finetune(fit, accelerator, ranks)
+        for job in jobs:
+            _finetune(job, accelerator, ranks)
 
 
-def _finetune(fit: Fit, accelerator: Accelerator, ranks: Ranks) -> None:
-    task, settings, data, paths = fit.series.settings, fit.series.recipe.finetune, fit.series.data, fit.paths
-    model, tokenizer = starting_model(fit)
+def _finetune(job: FinetuneJob, accelerator: Accelerator, ranks: Ranks) -> None:
+    task, settings, data, paths = job.series.settings, job.series.recipe.finetune, job.series.data, job.paths
+    model, tokenizer = starting_model(job)
     length = min(task.length, longest_input(model))
 
     def encoded(each: ExampleSet) -> list[Encoded]:
-        examples = [example.without_context() if fit.endings_only else example for example in each.examples]
+        examples = [example.without_context() if job.endings_only else example for example in each.examples]
         rows = encode_examples(tokenizer, examples, length)
         if truncated := sum(row.is_truncated for row in rows):
             say(f"{truncated:,} of the {len(rows):,} examples of {each.name} are cut to {length} tokens.")
         return rows
 
-    _announce(fit, accelerator)
+    _announce(job, accelerator)
     train = encoded(data.train)
     scored, transfer = ({each.name: encoded(each) for each in sets} for sets in (data.eval, data.transfer))
     learner = Learner(accelerator, model, task, settings)
@@ -65,9 +65,9 @@ def _finetune(fit: Fit, accelerator: Accelerator, ranks: Ranks) -> None:
         for step in range(done["step"] + 1, steps + 1):
             epoch, place = divmod(step - 1, epoch_steps)
             if place == 0 or step == done["step"] + 1:
-                order = generator("epoch", fit.seed, epoch).permutation(len(train))
+                order = generator("epoch", job.seed, epoch).permutation(len(train))
             batch = [train[index] for index in order[place * task.batch_size :][: task.batch_size]]
-            epoch_loss += accelerator.reduce(learner.backward(batch, fit.seed, step), "sum")
+            epoch_loss += accelerator.reduce(learner.backward(batch, job.seed, step), "sum")
             learner.step(scheduled_rate(task, step - 1, steps))
             advance(1, f"epoch {epoch + 1}")
 
@@ -84,7 +84,7 @@ def _finetune(fit: Fit, accelerator: Accelerator, ranks: Ranks) -> None:
                     for name, rows in sets.items()
                 }
                 if accelerator.is_main_process:
-                    _record_epoch(fit, epoch + 1, predictions, train, float(epoch_loss))
+                    _record_epoch(job, epoch + 1, predictions, train, float(epoch_loss))
                 epoch_loss.zero_()
             if step < steps and accelerator.is_main_process:
                 learner.save(paths.resume, {"step": step, "epoch_loss": float(epoch_loss)})
@@ -92,7 +92,7 @@ def _finetune(fit: Fit, accelerator: Accelerator, ranks: Ranks) -> None:
                 ranks.highest(0)  # A launcher kills the other processes as soon as one has left.
                 raise Stopped(signal, f" and saved at step {step:,}")
     if accelerator.is_main_process:
-        save_model(fit, model, tokenizer)
+        save_model(job, model, tokenizer)
         paths.resume.unlink(missing_ok=True)
     if signal := ranks.highest(stop.number)[0]:
         raise Stopped(signal)
@@ -105,22 +105,22 @@ def scheduled_rate(task: TaskSettings, updates_done: int, steps: int) -> float:
     return task.learning_rate * share
 
 
-def _announce(fit: Fit, accelerator: Accelerator) -> None:
+def _announce(job: FinetuneJob, accelerator: Accelerator) -> None:
     is_mixed = accelerator.native_amp  # Accelerate drops fp16 on a CPU without a word.
     precision = accelerator.mixed_precision if is_mixed else "fp32"
     engine = {"processes": accelerator.num_processes, "device": device_name(), "precision": precision}
-    train = fit.series.data.train
+    train = job.series.data.train
     say(
-        f"{'Resuming' if fit.paths.resume.is_file() else 'Starting'} {fit.paths.root.name}: {fit.model} on "
+        f"{'Resuming' if job.paths.resume.is_file() else 'Starting'} {job.paths.root.name}: {job.model} on "
         f"{len(train.examples):,} examples of {train.source}, {engine['processes']} x {engine['device']}, "
         f"{precision}."
     )
     if accelerator.is_main_process:
-        fit.write_record(engine)
+        job.write_record(engine)
 
 
 def _record_epoch(
-    fit: Fit,
+    job: FinetuneJob,
     epoch: int,
     predictions: dict[str, list[Prediction]],
     train: Sequence[Encoded],
@@ -134,8 +134,8 @@ def _record_epoch(
     }
     say(f"Epoch {epoch}: training loss {line['train_loss']:.3f}")
     for name, predicted in predictions.items():
-        write_lines(fit.paths.predictions(name, epoch), predicted)
+        write_lines(job.paths.predictions(name, epoch), predicted)
         score = Score.of(pd.DataFrame(predicted))
         line["sets"][name] = score.as_json()
         say(f"  {name}: {describe_score(score)}")
-    write_lines(fit.paths.metrics, [*read_metrics(fit.paths)[: epoch - 1], line])
+    write_lines(job.paths.metrics, [*read_metrics(job.paths)[: epoch - 1], line])

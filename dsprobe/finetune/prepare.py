@@ -1,34 +1,36 @@
 """Everything that is checked before the first update of a fine-tuning."""
 
 from analysis.store.paths import RunPaths
-from dsprobe.finetune.jobs import Series
+from dsprobe.finetune.jobs import FinetuneSeries
 from dsprobe.finetune.models import starting_model
 from dsprobe.runs.changes import differences
 from dsprobe.runs.manifest import Manifest, mark_as_newest, require_checkpoints
 from dsprobe.runtime.errors import UserError
-from dsprobe.settings.options import Request
+from dsprobe.settings.options import RunOptions
 from dsprobe.settings.recipe import Recipe
 from dsprobe.settings.recipe_files import load_recipe
 
 
-def requested_series(request: Request, run: RunPaths, task: str, name: str, on_checkpoints: bool) -> Series:
-    if request.recipe:
-        base = load_recipe(request.recipe)
+def requested_series(
+    options: RunOptions, run: RunPaths, task: str, name: str, on_checkpoints: bool
+) -> FinetuneSeries:
+    if options.recipe:
+        base = load_recipe(options.recipe)
     else:
         base = Manifest.read(run).recipe if on_checkpoints else Recipe()
-    recipe = request.apply_to(base)
+    recipe = options.apply_to(base)
     unused = (each.model_dump(exclude={task, "finetune", "model"}) for each in (base, recipe))
     if changed := differences(*unused):
         raise UserError(f"This takes only {task}.* and finetune.* settings ({changed[0]}). Leave it out.")
-    if on_checkpoints and f"{task}.model" in request.changes:
+    if on_checkpoints and f"{task}.model" in options.changes:
         raise UserError("--checkpoints takes the run's own models. Leave out either it or --model.")
-    return Series.read(name, task, recipe, on_checkpoints)
+    return FinetuneSeries.read(name, task, recipe, on_checkpoints)
 
 
-def prepare_series(run: RunPaths, series: Series) -> None:
+def prepare_series(run: RunPaths, series: FinetuneSeries) -> None:
     if series.on_checkpoints:
         require_checkpoints(run)
     series.require_same_as_stored(run)
     if not series.on_checkpoints:
-        starting_model(series.fits(run)[0])
+        starting_model(series.jobs(run)[0])
     mark_as_newest(run)

@@ -4,29 +4,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from dsprobe.facts.cloze import Cloze, Reader
+from dsprobe.facts.cloze import Cloze, ClozeEncoder
 from dsprobe.facts.items import Item
 from dsprobe.facts.wording import Statement, statement
 from dsprobe.intervene.plan import Trial
-from dsprobe.model.scoring import Questions, premise_batch
+from dsprobe.model.scoring import ScoringBatch, premise_batch
 from dsprobe.objectives.batches import Batch
 from dsprobe.runtime.errors import UserError
 
 
 @dataclass(frozen=True)
-class Script:
+class EncodedTrial:
     trial: Trial
     premises: dict[str, Batch]  # by arm
     asked: list[dict[str, Any]]  # each scored statement's columns in the observations
-    questions: Questions
+    scoring: ScoringBatch
 
     @classmethod
-    def of(cls, trial: Trial, items: Sequence[Item], reader: Reader) -> Self:
+    def of(cls, trial: Trial, items: Sequence[Item], encoder: ClozeEncoder) -> Self:
         def said(kind: str) -> list[Statement]:
-            return [statement(items[number], kind, reader.rules) for number in trial.items]
+            return [statement(items[number], kind, encoder.rules) for number in trial.items]
 
         premises = {
-            arm: premise_batch([_cloze(each, "correct", reader) for each in said(arm)], reader)
+            arm: premise_batch([_cloze(each, "correct", encoder) for each in said(arm)], encoder)
             for arm in trial.arms
         }
         asked, clozes = [], []
@@ -44,12 +44,12 @@ class Script:
                     "prompt": each.frame.prompt,
                 }
                 asked += [about | {"target": target, "object": word} for target, word in each.objects.items()]
-                clozes += [_cloze(each, target, reader) for target in each.objects]
-        return cls(trial, premises, asked, Questions.of(clozes, reader))
+                clozes += [_cloze(each, target, encoder) for target in each.objects]
+        return cls(trial, premises, asked, ScoringBatch.of(clozes, encoder))
 
 
-def _cloze(said: Statement, target: str, reader: Reader) -> Cloze:
-    if not (cloze := reader.cloze(said.frame, said.objects[target])):
+def _cloze(said: Statement, target: str, encoder: ClozeEncoder) -> Cloze:
+    if not (cloze := encoder.cloze(said.frame, said.objects[target])):
         raise UserError(
             f'"{said.frame.filled(said.objects[target])}" cannot be scored: the tokenizer does not know its '
             "object, or joins it to a neighbouring word. Take that fact out, and start anew with --name."

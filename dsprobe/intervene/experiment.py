@@ -11,7 +11,7 @@ from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths
 from analysis.store.records import read_intact_record, write_record
 from dsprobe.checkpoints.inspection import Released
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import Item, read_items, write_items
 from dsprobe.facts.selection import select_items
 from dsprobe.intervene.plan import Trial, plan_trials
@@ -39,13 +39,13 @@ class Experiment:
     released: Released | None = None  # what it probes, if not the run's own checkpoints
 
     @classmethod
-    def design(cls, recipe: Recipe, reader: Reader) -> Self:
+    def design(cls, recipe: Recipe, encoder: ClozeEncoder) -> Self:
         if recipe.trials.premises >= recipe.trial_batch_size:
             raise UserError(
                 f"{recipe.trials.premises} premises leave no background in a batch of "
                 f"{recipe.trial_batch_size}. Lower trials.premises or raise trials.batch_size."
             )
-        selection = select_items(recipe.facts, reader, recipe.trials.transfer)
+        selection = select_items(recipe.facts, encoder, recipe.trials.transfer)
         trials = plan_trials(selection.items, recipe.trials, recipe.facts.rules)
         for remark in selection.tally.remarks[:_MOST_REMARKS]:
             say(remark)
@@ -121,13 +121,13 @@ def with_experiment(recipe: Recipe, paths: ExperimentPaths) -> Recipe:
 
 
 def design_unless_stored(
-    paths: ExperimentPaths, recipe: Recipe, reader: Reader, is_released: bool = False
+    paths: ExperimentPaths, recipe: Recipe, encoder: ClozeEncoder, is_released: bool = False
 ) -> Experiment | None:
     """The experiment to write, or None if the stored one stands. One with observations cannot change."""
     if not paths.record.is_file():
         if paths.started_steps():
             raise UserError(f"{paths.record} is missing. Restore it from a copy, or start anew with --name.")
-        return Experiment.design(recipe, reader)
+        return Experiment.design(recipe, encoder)
     stored = Experiment.read(paths)
     if stored.released and not is_released:
         raise UserError(f"{paths.root} probes other models than this run's. Choose another --run.")
@@ -135,10 +135,10 @@ def design_unless_stored(
     is_same_file = _source_sha256(recipe.facts) in (stored.source_sha256, None)
     is_same = not changed and is_same_file and stored.facts.source == recipe.facts.source
     if not paths.started_steps() and (is_released or not is_same):  # Other models may read other facts.
-        return Experiment.design(recipe, reader)
+        return Experiment.design(recipe, encoder)
     if (
         not (changed or is_same)
-        and select_items(recipe.facts, reader, recipe.trials.transfer).items != stored.items
+        and select_items(recipe.facts, encoder, recipe.trials.transfer).items != stored.items
     ):
         changed = [f"{recipe.facts.source} gives other items"]
     require_unchanged(paths, changed)

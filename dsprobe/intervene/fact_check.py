@@ -4,17 +4,17 @@ from pathlib import Path
 
 from dsprobe.corpus.tokenizer import open_tokenizer
 from dsprobe.facts import own_table
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import write_items
 from dsprobe.facts.selection import select_items
 from dsprobe.runtime.console import say
 from dsprobe.runtime.errors import UserError
-from dsprobe.settings.options import Request
+from dsprobe.settings.options import RunOptions
 from dsprobe.settings.recipe import Recipe
 
 
-def check_facts(request: Request, out: Path | None) -> None:
-    recipe = request.apply_to(Recipe())
+def check_facts(options: RunOptions, out: Path | None) -> None:
+    recipe = options.apply_to(Recipe())
     if out and (out.suffix.lower() != ".csv" or out.is_dir()):
         raise UserError(f"--out {out} is not a CSV file's name. End it in .csv.")
     if out and out.resolve() == Path(recipe.facts.source).expanduser().resolve():
@@ -22,8 +22,8 @@ def check_facts(request: Request, out: Path | None) -> None:
             f"--out would overwrite {out} and lose the rows that are left out. Name another file."
         )
     tokenizer = open_tokenizer(recipe.model.tokenizer, "Give --tokenizer a hub model or a folder.")
-    reader = Reader(tokenizer, recipe.facts.rules, is_causal=tokenizer.mask_token_id is None)
-    selection = select_items(recipe.facts, reader, recipe.trials.transfer)
+    encoder = ClozeEncoder(tokenizer, recipe.facts.rules, is_causal=tokenizer.mask_token_id is None)
+    selection = select_items(recipe.facts, encoder, recipe.trials.transfer)
     for remark in selection.tally.remarks:
         say(remark)
     for description, count in selection.tally.steps:

@@ -15,12 +15,12 @@ from dsprobe.checkpoints.series import Subjects, find_subjects
 from dsprobe.checkpoints.training_state import SavedOptimizer, initial_state
 from dsprobe.engine.config import probing_config
 from dsprobe.engine.update import Engine, start_engine
-from dsprobe.facts.cloze import Reader
-from dsprobe.intervene.encoding import Script
+from dsprobe.facts.cloze import ClozeEncoder
+from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.forecast import forecast
 from dsprobe.intervene.observations import trial_rows
-from dsprobe.intervene.trial import Probe
+from dsprobe.intervene.trial import TrialRunner
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.gradients import rows_at_once
 from dsprobe.runtime.console import Advance, progress, say
@@ -59,10 +59,12 @@ class _Work:
     to_do: dict[int, list[int]]
 
     @cached_property
-    def scripts(self) -> list[list[Script]]:
+    def scripts(self) -> list[list[EncodedTrial]]:
         corpus, experiment = self.subjects.corpus, self.experiment
-        reader = Reader(corpus.tokenizer, experiment.facts.rules, corpus.objective == "causal")
-        return [[Script.of(trial, experiment.items, reader) for trial in part] for part in experiment.parts]
+        encoder = ClozeEncoder(corpus.tokenizer, experiment.facts.rules, corpus.objective == "causal")
+        return [
+            [EncodedTrial.of(trial, experiment.items, encoder) for trial in part] for part in experiment.parts
+        ]
 
     def do(self) -> None:
         torch.set_float32_matmul_precision("highest")  # TF32's rounding is of the order of the effect.
@@ -82,12 +84,12 @@ class _Work:
         ) as engine:
             state = saved.state
             if step == next(iter(self.to_do)):
-                self._announce_time(Probe(engine, state, settings.seed), engine)
+                self._announce_time(TrialRunner(engine, state, settings.seed), engine)
             if subject.optimizer_state == "estimated":
                 state = estimate_state(
                     engine.model, state, self._estimation_batches(advance), training.clipping
                 )
-            probe = Probe(engine, state, settings.seed)
+            probe = TrialRunner(engine, state, settings.seed)
             del state, saved, subject.saved  # The probe has its own copy.
 
             for number, parts in itertools.groupby(self.to_do[step], self._background_of):
@@ -111,7 +113,7 @@ class _Work:
             advance(0, f"estimating Adam's state, batch {number + 1} of {settings.estimation_batches}")
             yield self.subjects.corpus.estimation_batch(settings.seed, number, self.experiment.batch_size)
 
-    def _announce_time(self, probe: Probe, engine: Engine) -> None:
+    def _announce_time(self, probe: TrialRunner, engine: Engine) -> None:
         rows, estimated = self._background_rows(0), self.experiment.settings.estimation_batches
         gradient_rows = sum(
             len(rows) * len(set(map(self._background_of, parts)))

@@ -10,7 +10,7 @@ from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
 from analysis.store.records import write_record
 from dsprobe.checkpoints.inspection import Released, inspect_series
 from dsprobe.corpus.build import make_store
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.intervene.cooccurrence import write_cooccurrence
 from dsprobe.intervene.experiment import Experiment, design_unless_stored, require_unchanged, with_experiment
 from dsprobe.objectives.batches import Corpus
@@ -18,7 +18,7 @@ from dsprobe.runs.changes import differences
 from dsprobe.runs.corpus import locate_corpus
 from dsprobe.runs.manifest import Manifest, mark_as_newest, require_checkpoints
 from dsprobe.runtime.errors import UserError
-from dsprobe.settings.options import Request
+from dsprobe.settings.options import RunOptions
 from dsprobe.settings.recipe import Recipe
 from dsprobe.settings.recipe_files import load_recipe
 
@@ -32,29 +32,29 @@ _FOR_MODELS: dict[str, Any] = {
 
 
 def prepare_experiment(
-    request: Request, run: RunPaths, paths: ExperimentPaths, models: Sequence[str]
+    options: RunOptions, run: RunPaths, paths: ExperimentPaths, models: Sequence[str]
 ) -> None:
     stored = Experiment.read(paths) if paths.record.is_file() else None
     if models or (stored and stored.released):
-        _prepare_released(request, run, paths, models, stored)
+        _prepare_released(options, run, paths, models, stored)
     else:
-        _prepare_own(request, run, paths)
+        _prepare_own(options, run, paths)
     for step in paths.started_steps():
         read_step(run, paths, step, columns=[])  # New parts must not join damaged or outdated ones.
     mark_as_newest(run)
 
 
-def _prepare_own(request: Request, run: RunPaths, paths: ExperimentPaths) -> None:
+def _prepare_own(options: RunOptions, run: RunPaths, paths: ExperimentPaths) -> None:
     require_checkpoints(run)
     # A new experiment is a variation on the main one.
     base = with_experiment(
         with_experiment(Manifest.read(run).recipe, run.experiment(DEFAULT_EXPERIMENT)), paths
     )
-    recipe = _apply(request, base, {"facts": True, "trials": True}, "facts.* and trials.*")
+    recipe = _apply(options, base, {"facts": True, "trials": True}, "facts.* and trials.*")
     if not run.tokens.is_dir():
         raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare --run {run.root}`.")
     corpus = Corpus.open(run.tokens, recipe)
-    if experiment := design_unless_stored(paths, recipe, Reader(corpus.tokenizer, recipe.facts.rules)):
+    if experiment := design_unless_stored(paths, recipe, ClozeEncoder(corpus.tokenizer, recipe.facts.rules)):
         experiment.write(paths)
     if not read_cooccurrence(paths):
         write_cooccurrence(paths.cooccurrence, Experiment.read(paths).items, corpus.store, corpus.tokenizer)
@@ -62,14 +62,18 @@ def _prepare_own(request: Request, run: RunPaths, paths: ExperimentPaths) -> Non
 
 
 def _prepare_released(
-    request: Request, run: RunPaths, paths: ExperimentPaths, models: Sequence[str], stored: Experiment | None
+    options: RunOptions,
+    run: RunPaths,
+    paths: ExperimentPaths,
+    models: Sequence[str],
+    stored: Experiment | None,
 ) -> None:
     if stored and not stored.released:
         raise UserError(f"{paths.root} probes the run's own checkpoints. Give the models another --name.")
     before = stored.released if stored else None
     base = before.recipe if before else load_recipe("released")
     recipe = _apply(
-        request, base, _FOR_MODELS, "facts.*, trials.*, corpus.*, the tokenizer, rows' and Adam's"
+        options, base, _FOR_MODELS, "facts.*, trials.*, corpus.*, the tokenizer, rows' and Adam's"
     )
     # Once there are observations, they bind what may follow.
     binding = before if paths.started_steps() else None
@@ -89,19 +93,19 @@ def _prepare_released(
     if binding:
         require_unchanged(paths, differences(_defining(binding, binding), _defining(released, binding)))
 
-    reader = Reader(tokenizer, recipe.facts.rules, released.objective == "causal")
-    experiment = design_unless_stored(paths, recipe, reader, is_released=True) or stored
+    encoder = ClozeEncoder(tokenizer, recipe.facts.rules, released.objective == "causal")
+    experiment = design_unless_stored(paths, recipe, encoder, is_released=True) or stored
     assert experiment
     if not has_store:
         mark_as_newest(run)  # From here on the folder is a run, even if this is killed.
-        lenders = [each.tokens for each in run.experiments()]
-        make_store(paths.tokens, sources, recipe.corpus, tokenizer, lenders)
+        reusable_stores = [each.tokens for each in run.experiments()]
+        make_store(paths.tokens, sources, recipe.corpus, tokenizer, reusable_stores)
     Corpus.open(paths.tokens, recipe, released.objective)  # Cuts it into rows, once, before ranks share it.
     replace(experiment, released=released).write(paths)
 
 
-def _apply(request: Request, base: Recipe, allowed: dict[str, Any], in_words: str) -> Recipe:
-    recipe = request.apply_to(base)
+def _apply(options: RunOptions, base: Recipe, allowed: dict[str, Any], in_words: str) -> Recipe:
+    recipe = options.apply_to(base)
     if changed := differences(base.model_dump(exclude=allowed), recipe.model_dump(exclude=allowed)):
         raise UserError(f"These interventions take only {in_words} settings ({changed[0]}). Leave it out.")
     return recipe

@@ -10,8 +10,8 @@ from analysis.store.columns import MASK
 from analysis.store.parts import read_observations
 from analysis.store.paths import ExperimentPaths, RunPaths
 from dsprobe.checkpoints.series import find_subjects
-from dsprobe.facts.cloze import Reader
-from dsprobe.intervene.encoding import Script
+from dsprobe.facts.cloze import ClozeEncoder
+from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.objectives.batches import NO_LABEL, Batch
 from dsprobe.runtime.errors import UserError
@@ -34,14 +34,14 @@ def show_trial(
         raise UserError(f"Step {step} has not been probed. Choose a --step from: {steps or 'none yet'}.")
     trial = next(each for each in experiment.trials if each.number == number)
     corpus = find_subjects(run, paths, experiment).corpus
-    reader = Reader(corpus.tokenizer, experiment.facts.rules, corpus.objective == "causal")
+    encoder = ClozeEncoder(corpus.tokenizer, experiment.facts.rules, corpus.objective == "causal")
     background = experiment.background_rows(corpus, trial.background)
     scores = _scores(run, paths, max(steps, default=None) if step is None else step, number)
 
     yield f"Trial {number} of {paths.name}. Targets are {{what the model sees -> what it should say}}."
     yield f"\nBackground {trial.background}: {len(background)} rows with {background.target_count} targets"
     yield from _rows(background[:background_rows], corpus.tokenizer)
-    for arm, premises in Script.of(trial, experiment.items, reader).premises.items():
+    for arm, premises in EncodedTrial.of(trial, experiment.items, encoder).premises.items():
         yield f"\nArm {arm}: the background and these {len(premises)} premises"
         yield from _rows(premises, corpus.tokenizer)
         yield _table(scores[scores["premise"] == arm]) if len(scores) else "It has not been probed yet."

@@ -10,7 +10,7 @@ from torch import Tensor
 from dsprobe.checkpoints.training_state import TrainingState
 from dsprobe.engine.state import Snapshot, load_state
 from dsprobe.engine.update import Engine, loss_with_gradient
-from dsprobe.intervene.encoding import Script
+from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.scoring import Scores, score
 from dsprobe.objectives.batches import Batch
@@ -29,14 +29,14 @@ class Background:
 
 @dataclass(frozen=True)
 class TrialScores:
-    """Each follows the script's `asked`."""
+    """Each follows the encoded's `asked`."""
 
     prior: Scores
     sham: Scores
     posteriors: dict[str, Scores]  # by arm
 
 
-class Probe:
+class TrialRunner:
     """An engine held at one checkpoint. It is back at that checkpoint after every method."""
 
     def __init__(self, engine: Engine, state: TrainingState, seed: int) -> None:
@@ -50,20 +50,20 @@ class Probe:
             batch_gradient(self._engine.model, rows, count, "background", self._seed, number), count
         )
 
-    def run(self, scripts: Sequence[Script], background: Background) -> Iterator[TrialScores]:
+    def run(self, trials: Sequence[EncodedTrial], background: Background) -> Iterator[TrialScores]:
         """The trials of one background, which also share their sham update."""
         with self.updated(background):
-            shams = [self.score(script) for script in scripts]
-        for script, sham in zip(scripts, shams, strict=True):
+            shams = [self.score(encoded) for encoded in trials]
+        for encoded, sham in zip(trials, shams, strict=True):
             posteriors = {}
-            for arm, premises in script.premises.items():
-                with self.updated(background, premises, script.trial.number):
-                    posteriors[arm] = self.score(script)
-            yield TrialScores(self.score(script), sham, posteriors)
+            for arm, premises in encoded.premises.items():
+                with self.updated(background, premises, encoded.trial.number):
+                    posteriors[arm] = self.score(encoded)
+            yield TrialScores(self.score(encoded), sham, posteriors)
 
-    def score(self, script: Script) -> Scores:
+    def score(self, encoded: EncodedTrial) -> Scores:
         """Always the trial's own prompts as one batch, so that equal weights give equal scores."""
-        scores = score(self._engine.model, script.questions)
+        scores = score(self._engine.model, encoded.scoring)
         if not np.isfinite(scores.logp).all():
             raise self._not_finite("a score")
         return scores

@@ -18,15 +18,15 @@ from dsprobe.model.stock import stock_word_logits
 def word_logits(model: Any, rows: Rows, is_read: np.ndarray, dropout: Dropout | None = None) -> Tensor:
     """Over the vocabulary, where `is_read`. This is the seam between BERT and every other architecture."""
     if has_fast_pass(model.config):
-        return _word_head(model, encode(model.bert, rows, is_read, dropout))
+        return word_head(model, encode(model.bert, rows, is_read, dropout))
     return stock_word_logits(model, rows, is_read, dropout)
 
 
-def _word_head(model: BertForPreTraining, hidden: Tensor) -> Tensor:
+def word_head(model: BertForPreTraining, hidden: Tensor) -> Tensor:
     return apply_linear(model.cls.predictions.decoder, model.cls.predictions.transform(hidden))
 
 
-def _word_and_order_logits(
+def word_and_order_logits(
     model: BertForPreTraining, rows: Rows, is_target: np.ndarray, is_pair: np.ndarray, dropout: Dropout | None
 ) -> tuple[Tensor, Tensor]:
     is_read = is_target.copy()
@@ -35,4 +35,4 @@ def _word_and_order_logits(
     at_targets = hidden.index_select(0, to_device(np.flatnonzero(is_target[is_read]), model.device))
     at_starts = hidden.index_select(0, to_device(np.flatnonzero(~is_target[is_read]), model.device))
     pooled = torch.tanh(model.bert.pooler.dense(at_starts))
-    return _word_head(model, at_targets), model.cls.seq_relationship(pooled)
+    return word_head(model, at_targets), model.cls.seq_relationship(pooled)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.encoder import to_device
-from dsprobe.model.logits import _word_and_order_logits, word_logits
+from dsprobe.model.logits import word_and_order_logits, word_logits
 from dsprobe.objectives.batches import NO_LABEL, Batch
 
 
@@ -27,7 +27,7 @@ class Losses:
 def batch_losses(model: Any, batch: Batch, dropout: Dropout | None = None) -> Losses:
     is_target, is_pair = batch.labels != NO_LABEL, batch.swapped != NO_LABEL
     if is_pair.any():
-        words, orders = _word_and_order_logits(model, batch, is_target, is_pair, dropout)
+        words, orders = word_and_order_logits(model, batch, is_target, is_pair, dropout)
     else:
         words = word_logits(model, batch, is_target, dropout)
         orders = words.new_zeros(0, 2)

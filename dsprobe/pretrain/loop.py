@@ -23,7 +23,7 @@ from dsprobe.model.dropout import Dropout
 from dsprobe.objectives.batches import Batch, Corpus
 from dsprobe.objectives.losses import batch_losses
 from dsprobe.pretrain.held_out import held_out_metrics
-from dsprobe.pretrain.metrics import Window, append_metrics, drop_metrics_from, status_line
+from dsprobe.pretrain.metrics import RunningLosses, append_metrics, drop_metrics_from, status_line
 from dsprobe.pretrain.resume import latest_save, prune_resume_points
 from dsprobe.runs.manifest import Manifest, package_versions
 from dsprobe.runtime.console import progress, say
@@ -47,8 +47,10 @@ def train(run: RunPaths, ranks: Ranks) -> None:
     )
     model = new_bert(recipe.model, corpus.tokenizer, recipe.seed)
     state = load_checkpoint(latest[1], latest[0]) if latest else initial_state(model)
-    window = (
-        Window.resumed(read_record(latest[1] / CHECKPOINT_RECORD)["window"], ranks) if latest else Window()
+    running = (
+        RunningLosses.resumed(read_record(latest[1] / CHECKPOINT_RECORD)["window"], ranks)
+        if latest
+        else RunningLosses()
     )
     with ranks.process_group(), start_engine(model, config) as engine:
         load_state(engine, state)
@@ -56,25 +58,25 @@ def train(run: RunPaths, ranks: Ranks) -> None:
         del state
         training = _Training(run, manifest, corpus, engine, config, ranks)
         training.begin(done, is_new=not latest)
-        status = training.go_on(done, window)
+        status = training.go_on(done, running)
     say(f"Pre-trained to step {steps:,}{status}.")
 
 
 def train_step(
-    engine: Engine, batch: Batch, seed: int, step: int, micro_batch: int, ranks: Ranks, window: Window
+    engine: Engine, batch: Batch, seed: int, step: int, micro_batch: int, ranks: Ranks, running: RunningLosses
 ) -> None:
     """Every rank builds the whole batch, so it knows the global counts without asking the others."""
     global_target_count = batch.target_count
 
     def share(number: int, rows: Batch) -> Tensor:
         losses = batch_losses(engine.model, rows, Dropout(seed, step, number))
-        window.add_losses(losses)
+        running.add_losses(losses)
         return losses.share(global_target_count, len(batch))
 
     micro_batches = list(enumerate(batch.split(micro_batch)))[ranks.rank :: ranks.count]
     rate = engine.schedule(step - 1)
     applied = engine.update(partial(share, number, rows) for number, rows in micro_batches)
-    window.add_step(batch, rate, applied)
+    running.add_step(batch, rate, applied)
 
 
 @dataclass(frozen=True)
@@ -91,29 +93,29 @@ class _Training:
             drop_metrics_from(self.run, 0 if is_new else done + 1)
             self._record_start(done)
         if is_new:
-            self._log(0, Window(), is_evaluated=True)
-            self._save(self.run.checkpoint(0), Window())
+            self._log(0, RunningLosses(), is_evaluated=True)
+            self._save(self.run.checkpoint(0), RunningLosses())
 
-    def go_on(self, done: int, window: Window) -> str:
+    def go_on(self, done: int, running: RunningLosses) -> str:
         recipe, training = self.manifest.recipe, self.manifest.recipe.training
         status, saved_at = "", time.monotonic()
         with progress("Pre-training", training.steps, done) as advance, stopping_when_ready() as stop:
             for step, batch in self._batches(done + 1):
                 train_step(
-                    self.engine, batch, recipe.seed, step, self.config[MICRO_BATCH], self.ranks, window
+                    self.engine, batch, recipe.seed, step, self.config[MICRO_BATCH], self.ranks, running
                 )
                 advance(1, f"step {step:,}{status}")
 
                 is_checkpoint = step in self.manifest.checkpoint_steps
                 is_evaluated = is_checkpoint or step % training.held_out_every == 0
                 if is_evaluated or step % training.log_every == 0:
-                    status, window = self._log(step, window, is_evaluated), Window()
+                    status, running = self._log(step, running, is_evaluated), RunningLosses()
 
                 minutes = (time.monotonic() - saved_at) / 60
                 signal, is_due = self.ranks.highest(stop.number, minutes > training.resume_minutes)
                 if is_checkpoint or is_due or signal:
                     self._save(
-                        self.run.checkpoint(step) if is_checkpoint else self.run.resume_point(step), window
+                        self.run.checkpoint(step) if is_checkpoint else self.run.resume_point(step), running
                     )
                     saved_at = time.monotonic()
                 if signal:
@@ -131,8 +133,8 @@ class _Training:
                 batch, coming = coming.result(), maker.submit(make, step + 1)
                 yield step, batch
 
-    def _log(self, step: int, window: Window, is_evaluated: bool) -> str:
-        metrics = {"step": step, **window.close(self.ranks)}
+    def _log(self, step: int, running: RunningLosses, is_evaluated: bool) -> str:
+        metrics = {"step": step, **running.close(self.ranks)}
         _require_progress(metrics, self.config)
         if is_evaluated:
             rows, micro_batch = self.manifest.recipe.training.held_out_rows, self.config[MICRO_BATCH]
@@ -141,11 +143,11 @@ class _Training:
             append_metrics(self.run, metrics)
         return status_line(metrics)
 
-    def _save(self, folder: Path, window: Window) -> None:
-        # With the window's losses, so that a resumed run logs what an unbroken one does.
+    def _save(self, folder: Path, running: RunningLosses) -> None:
+        # With the running losses, so that a resumed run logs what an unbroken one does.
         state, record = (
             read_state(self.engine),
-            self.manifest.provenance() | {"window": window.totals(self.ranks)},
+            self.manifest.provenance() | {"window": running.totals(self.ranks)},
         )
         if self.ranks.is_first:
             save_checkpoint(folder, state, self.engine.model.config, self.corpus.tokenizer, record)

@@ -21,7 +21,7 @@ _COUNTS = ("targets", "rows", "skipped_steps")
 
 
 @dataclass
-class Window:
+class RunningLosses:
     # MLM loss, SOP loss and SOP hits, kept on the device so that a step does not wait for it.
     sums: Tensor = field(default_factory=lambda: torch.zeros(3, dtype=torch.float64, device=device()))
     targets: int = 0
@@ -33,10 +33,10 @@ class Window:
 
     @classmethod
     def resumed(cls, totals: dict[str, Any], ranks: Ranks) -> Self:
-        window = cls(**{name: totals[name] for name in _COUNTS})
+        running = cls(**{name: totals[name] for name in _COUNTS})
         if ranks.is_first:
-            window.sums += window.sums.new_tensor([float(total) for total in totals["sums"]])
-        return window
+            running.sums += running.sums.new_tensor([float(total) for total in totals["sums"]])
+        return running
 
     def add_losses(self, losses: Losses) -> None:
         """This rank's own micro-batch."""

@@ -11,7 +11,7 @@ from dsprobe.corpus.sources import Source, find_sources, is_available, sample_te
 from dsprobe.corpus.store import TOKENIZER, TokenStore
 from dsprobe.corpus.tokenizer import count_tokenizer, load_tokenizer
 from dsprobe.engine.config import Config, default_config_path, read_config, resolve, with_written_values
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.intervene.experiment import design_unless_stored, with_experiment
 from dsprobe.model.bert import parameter_count
 from dsprobe.objectives.batches import Corpus
@@ -20,27 +20,29 @@ from dsprobe.runs.corpus import with_worlds_written
 from dsprobe.runs.manifest import Manifest
 from dsprobe.runtime.console import say
 from dsprobe.runtime.errors import UserError
-from dsprobe.settings.options import Request
+from dsprobe.settings.options import RunOptions
 from dsprobe.settings.recipe import CORPUS_TOKENIZER, Recipe
 
 if TYPE_CHECKING:
-    from dsprobe.finetune.jobs import Series
+    from dsprobe.finetune.jobs import FinetuneSeries
 
 _BYTES_A_PARAMETER = 12  # its weight and two moments, in fp32
 
 
-def prepare_run(request: Request, run: RunPaths, ranks: int, whole_study: bool = False) -> list["Series"]:
-    """Check the request against what is stored, then write the token store, manifest and experiment.
+def prepare_run(
+    options: RunOptions, run: RunPaths, ranks: int, whole_study: bool = False
+) -> list["FinetuneSeries"]:
+    """Check the options against what is stored, then write the token store, manifest and experiment.
 
     Returns what a whole study has to fine-tune.
     """
     stored = Manifest.find(run)
     main = run.experiment(DEFAULT_EXPERIMENT)
-    if stored and not request.deepspeed_config:
+    if stored and not options.deepspeed_config:
         config = stored.deepspeed_config
     else:
-        config = read_config(request.deepspeed_config or default_config_path())
-    recipe = request.recipe_over(with_experiment(stored.recipe, main) if stored else None)
+        config = read_config(options.deepspeed_config or default_config_path())
+    recipe = options.recipe_over(with_experiment(stored.recipe, main) if stored else None)
     recipe = with_written_values(recipe, config, ranks)
     resolve(config, recipe.training, ranks)
     if stored:
@@ -54,14 +56,16 @@ def prepare_run(request: Request, run: RunPaths, ranks: int, whole_study: bool =
     tokenizer = _stored_tokenizer(run) if has_store else _new_tokenizer(recipe, sources)
     # Before the corpus, which can take hours.
     _require_disk_space(run, recipe, tokenizer, whole_study)
-    needs_facts = whole_study or request.changes_facts
+    needs_facts = whole_study or options.changes_facts
     experiment = (
-        design_unless_stored(main, recipe, Reader(tokenizer, recipe.facts.rules)) if needs_facts else None
+        design_unless_stored(main, recipe, ClozeEncoder(tokenizer, recipe.facts.rules))
+        if needs_facts
+        else None
     )
     tasks = [_read_task(run, recipe, task) for task in recipe.finetune.tasks if whole_study]
     if not has_store:
         neighbours = [RunPaths(folder).tokens for folder in sorted(run.root.parent.glob("*"))]
-        make_store(run.tokens, sources, recipe.corpus, tokenizer, lenders=neighbours)
+        make_store(run.tokens, sources, recipe.corpus, tokenizer, reusable_stores=neighbours)
         _require_disk_space(run, recipe, tokenizer, whole_study)
 
     corpus = Corpus.open(run.tokens, recipe)
@@ -83,10 +87,10 @@ def prepare_run(request: Request, run: RunPaths, ranks: int, whole_study: bool =
     return tasks
 
 
-def _read_task(run: RunPaths, recipe: Recipe, task: str) -> "Series":
-    from dsprobe.finetune.jobs import Series
+def _read_task(run: RunPaths, recipe: Recipe, task: str) -> "FinetuneSeries":
+    from dsprobe.finetune.jobs import FinetuneSeries
 
-    series = Series.read(task, task, recipe, on_checkpoints=True)
+    series = FinetuneSeries.read(task, task, recipe, on_checkpoints=True)
     series.require_same_as_stored(run)
     return series
 

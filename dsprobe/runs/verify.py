@@ -9,7 +9,7 @@ from analysis.store.columns import OBSERVATION_COLUMNS
 from analysis.store.hashes import file_sha256, require_sealed
 from analysis.store.metrics import read_metrics
 from analysis.store.parts import read_cooccurrence, read_step
-from analysis.store.paths import CHECKPOINT_RECORD, ExperimentPaths, FitPaths, RunPaths
+from analysis.store.paths import CHECKPOINT_RECORD, ExperimentPaths, FinetunePaths, RunPaths
 from analysis.store.records import read_intact_record, read_record
 from dsprobe.corpus.spans import require_whole_spans
 from dsprobe.corpus.store import TokenStore
@@ -37,7 +37,7 @@ def verify_run(run: RunPaths) -> str:
         raise UserError("\n".join([f"{run.root} has {len(faults)} fault(s):", *faults]))
     return (
         f"{run.root} is whole: {len(run.saved_steps())} checkpoint(s), {len(run.experiments())} "
-        f"experiment(s) and {len(run.fits())} fine-tuning(s)."
+        f"experiment(s) and {len(run.finetunings())} fine-tuning(s)."
     )
 
 
@@ -52,7 +52,7 @@ def _checks(run: RunPaths) -> Iterator[Check]:
     folders = [*map(run.checkpoint, run.saved_steps()), *map(run.resume_point, run.resume_steps())]
     yield from (partial(verify_checkpoint, folder) for folder in folders)
     yield from (partial(_check_experiment, run, paths) for paths in run.experiments())
-    yield from (partial(_check_fit, paths) for paths in run.fits())
+    yield from (partial(_check_job, paths) for paths in run.finetunings())
     yield partial(load_series, run)
 
 
@@ -95,8 +95,10 @@ def _check_experiment(run: RunPaths, paths: ExperimentPaths) -> None:
         read_step(run, paths, step, list(OBSERVATION_COLUMNS))
 
 
-def _check_fit(paths: FitPaths) -> None:
+def _check_job(paths: FinetunePaths) -> None:
     read_intact_record(paths.record)
     if paths.model.is_dir():
         sealed = read_intact_record(paths.model / paths.SEAL)["files"]
-        require_sealed(paths.root, sealed, "Restore it, or delete the fit and run it again.", thorough=True)
+        require_sealed(
+            paths.root, sealed, "Restore it, or delete that fine-tuning and run it again.", thorough=True
+        )

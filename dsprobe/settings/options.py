@@ -15,7 +15,7 @@ _ORIGIN = "--set"
 
 
 @dataclass(frozen=True)
-class Request:
+class RunOptions:
     recipe: str | None = None
     run: Path | None = None
     assignments: Sequence[str] | None = None

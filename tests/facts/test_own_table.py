@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from dsprobe.corpus.tokenizer import count_tokenizer
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import Item
 from dsprobe.facts.selection import select_items
 from dsprobe.facts.wording import statement
@@ -51,7 +51,7 @@ def as_xlsx(rows):
 def select(path, content, **settings):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return select_items(
-        FactSettings(source=str(path), **settings), Reader(TOKENIZER, "strict"), for_transfer=True
+        FactSettings(source=str(path), **settings), ClozeEncoder(TOKENIZER, "strict"), for_transfer=True
     )
 
 
@@ -187,5 +187,5 @@ def test_a_facts_text_stays_text_everywhere(tmp_path):
         cells = pd.read_csv(path, dtype=str, keep_default_na=False).to_numpy().flatten()
         assert not [cell for cell in cells if cell.startswith(("=", "@"))]
     again = FactSettings(source=str(run / "interventions" / "main" / "items.csv"))
-    items = select_items(again, Reader(tokenizer_for("gpt2"), "strict")).items
+    items = select_items(again, ClozeEncoder(tokenizer_for("gpt2"), "strict")).items
     assert sorted(list(item.fact) for item in items) == sorted(rows)

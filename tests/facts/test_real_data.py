@@ -11,7 +11,7 @@ from nltk.corpus import wordnet
 
 from dsprobe.corpus.tokenizer import load_tokenizer
 from dsprobe.facts import leap_of_thought
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.selection import select_items
 from dsprobe.settings.recipe import FactSettings
 
@@ -26,8 +26,8 @@ def train_file(real_data):
 
 
 def select(train_file, rules):
-    reader = Reader(load_tokenizer("google-bert/bert-base-uncased"), rules)
-    return select_items(FactSettings(source=str(train_file), rules=rules), reader)
+    encoder = ClozeEncoder(load_tokenizer("google-bert/bert-base-uncased"), rules)
+    return select_items(FactSettings(source=str(train_file), rules=rules), encoder)
 
 
 @pytest.mark.parametrize("part", leap_of_thought.FILES)

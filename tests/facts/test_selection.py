@@ -7,7 +7,7 @@ from transformers import BertTokenizer
 
 from dsprobe.corpus.tokenizer import count_tokenizer
 from dsprobe.facts import leap_of_thought
-from dsprobe.facts.cloze import Reader
+from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.controls import draw_controls
 from dsprobe.facts.items import Item, Tally, read_items, write_items
 from dsprobe.facts.knowledge import Knowledge
@@ -19,7 +19,7 @@ from dsprobe.settings.recipe import FactSettings
 
 PIECES = "[PAD] [UNK] [CLS] [SEP] [MASK] . a an is has robin bird fish wing ##s fin".split()  # noqa: SIM905
 TOKENIZER = BertTokenizer(vocab={piece: index for index, piece in enumerate(PIECES)})
-READER = Reader(TOKENIZER, "strict")
+ENCODER = ClozeEncoder(TOKENIZER, "strict")
 
 
 def record(member, category, predicate, ending, validity="always true"):
@@ -72,21 +72,21 @@ def test_only_whole_true_inferences_become_facts(tmp_path):
 )
 def test_unusable_facts_are_explained(tmp_path, records, message):
     with pytest.raises(UserError, match=message):
-        select_items(FactSettings(source=str(write(tmp_path / "facts.jsonl", *records))), READER)
+        select_items(FactSettings(source=str(write(tmp_path / "facts.jsonl", *records))), ENCODER)
 
 
 @pytest.mark.parametrize(
     ("word", "pieces"), [("wing", 1), ("wings", 2), ("wing fin", 2), ("zebra", 0), ("[MASK]", 0)]
 )
 def test_an_objects_pieces(word, pieces):
-    assert READER.pieces("robin", "has a", word) == pieces
+    assert ENCODER.pieces("robin", "has a", word) == pieces
 
 
 def test_a_cloze_finds_the_object_and_keeps_the_full_stop():
-    cloze = READER.cloze(Frame("A bird is a ", "."), "bird")
+    cloze = ENCODER.cloze(Frame("A bird is a ", "."), "bird")
     assert " ".join(TOKENIZER.convert_ids_to_tokens(cloze.tokens)) == "[CLS] a bird is a bird . [SEP]"
     assert (cloze.start, cloze.end) == (5, 6)
-    assert READER.cloze(Frame("A bird has a wi", "."), "ng") is None
+    assert ENCODER.cloze(Frame("A bird has a wi", "."), "ng") is None
 
 
 @pytest.mark.parametrize(
@@ -116,22 +116,22 @@ def test_a_control_is_never_known_to_be_true():
         ("pet", "can", "beg for food"),
     }
     knowledge = Knowledge(triples, use_wordnet=False)
-    reader = Reader(count_tokenizer([" ".join(triple) for triple in triples] + ["fly."]), "paper")
+    encoder = ClozeEncoder(count_tokenizer([" ".join(triple) for triple in triples] + ["fly."]), "paper")
     drawn = {
-        draw_controls(Item("duck", "bird", "can", "fly"), knowledge, reader.can_replace, seed)
+        draw_controls(Item("duck", "bird", "can", "fly"), knowledge, encoder.can_replace, seed)
         for seed in range(40)
     }
     assert {(item.sibling, item.control) for item in drawn} == {("fish", "spawn"), ("fish", "flap")}
 
 
 def test_the_strict_rules_cap_classes_and_objects():
-    reader = Reader(count_tokenizer(list(demo_world().documents())[:2000]), "strict")
+    encoder = ClozeEncoder(count_tokenizer(list(demo_world().documents())[:2000]), "strict")
     settings = FactSettings(source="generated-world", sample=None, per_class=5, per_object=2)
-    items = select_items(settings, reader).items
+    items = select_items(settings, encoder).items
     assert len(items) == 24 * 5
     assert max(sum(item.object == other.object for other in items) for item in items) == 2
-    assert items == select_items(settings, reader).items
-    assert items != select_items(settings.model_copy(update={"seed": 1}), reader).items
+    assert items == select_items(settings, encoder).items
+    assert items != select_items(settings.model_copy(update={"seed": 1}), encoder).items
 
 
 def test_items_come_back_as_they_were_written(tmp_path):

@@ -15,10 +15,10 @@ from dsprobe.checkpoints.own import load_checkpoint
 from dsprobe.engine.config import probing_config
 from dsprobe.engine.state import read_state
 from dsprobe.engine.update import Engine, start_engine
-from dsprobe.facts.cloze import Reader
-from dsprobe.intervene.encoding import Script
+from dsprobe.facts.cloze import ClozeEncoder
+from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.experiment import Experiment
-from dsprobe.intervene.trial import Probe
+from dsprobe.intervene.trial import TrialRunner
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.ranks import lone_rank
 from dsprobe.settings.recipe import TrainingSettings
@@ -127,16 +127,16 @@ def test_a_short_trial_keeps_the_nominal_denominator(run_copy):
 
 @dataclasses.dataclass
 class Bench:
-    """A probe of the tiny run with dropout switched on."""
+    """A trial runner on the tiny run with dropout switched on."""
 
     engine: Engine
-    probe: Probe
+    runner: TrialRunner
     trials: list
     saved: object
     rows: object
 
     def run(self, trial, number=0):
-        (scores,) = self.probe.run([trial], self.probe.background(number, self.rows, PREMISES))
+        (scores,) = self.runner.run([trial], self.runner.background(number, self.rows, PREMISES))
         return np.array(
             [[each.logp, each.rank] for each in (scores.prior, scores.sham, *scores.posteriors.values())]
         )
@@ -158,7 +158,8 @@ class Bench:
 def bench(tiny_run, request):
     corpus, experiment = open_corpus(tiny_run), Experiment.read(RunPaths(tiny_run).experiment("main"))
     scripts = [
-        Script.of(each, experiment.items, Reader(corpus.tokenizer, "strict")) for each in experiment.trials
+        EncodedTrial.of(each, experiment.items, ClozeEncoder(corpus.tokenizer, "strict"))
+        for each in experiment.trials
     ]
     model = BertForPreTraining.from_pretrained(
         checkpoint(tiny_run, 0), hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1
@@ -168,8 +169,8 @@ def bench(tiny_run, request):
         lone_rank(),
         start_engine(model, probing_config(TrainingSettings(), getattr(request, "param", 1e-4))) as engine,
     ):
-        probe = Probe(engine, copy.deepcopy(saved), seed=0)
-        yield Bench(engine, probe, scripts, saved, corpus.background_batch(0, 0, 20))
+        runner = TrialRunner(engine, copy.deepcopy(saved), seed=0)
+        yield Bench(engine, runner, scripts, saved, corpus.background_batch(0, 0, 20))
 
 
 def test_trials_a_b_a_give_identical_as(bench):
@@ -215,9 +216,9 @@ def test_an_update_at_rate_0_leaves_the_weights_identical(bench, monkeypatch):
 def test_a_skipped_update_is_an_error_and_leaves_no_trace(bench):
     trial = bench.trials[0]
     before = bench.run(trial)
-    background = bench.probe.background(0, bench.rows, PREMISES)
+    background = bench.runner.background(0, bench.rows, PREMISES)
     background.gradient[0][5, 5] = float("nan")
     with pytest.raises(UserError, match="the gradient was not finite"):
-        list(bench.probe.run([trial], background))
+        list(bench.runner.run([trial], background))
     bench.assert_at_the_checkpoint()
     assert np.array_equal(bench.run(trial), before)

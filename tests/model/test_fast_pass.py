@@ -13,10 +13,10 @@ from transformers import (
     BertTokenizer,
 )
 
-from dsprobe.facts.cloze import Cloze, Reader
+from dsprobe.facts.cloze import Cloze, ClozeEncoder
 from dsprobe.model import attention, encoder, linear
 from dsprobe.model.dropout import Dropout
-from dsprobe.model.scoring import Questions, score
+from dsprobe.model.scoring import ScoringBatch, score
 from dsprobe.objectives.batches import NO_LABEL, Batch
 from dsprobe.objectives.losses import batch_losses
 from tests.reference import stock_inputs
@@ -178,7 +178,7 @@ def test_scores_are_those_of_each_prompt_alone_and_ties_take_the_mid_rank():
         for word in words
     ]
     tokenizer = BertTokenizer()
-    questions = Questions.of(clozes, Reader(tokenizer, "strict"))
+    questions = ScoringBatch.of(clozes, ClozeEncoder(tokenizer, "strict"))
     scores = score(model, questions)
     assert len(questions.prompts) == 2
 
