@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 4 --dist wor
 GPU_BENCHMARKS := pretrain-mini pretrain-base pretrain-paper intervene-paper intervene-shared finetune batches
 BENCHMARK_OPTIONS ?= --tokenizer from-corpus
 
-.PHONY: install demo test test-slow lint gpu-check
+.PHONY: install demo test test-slow test-all lint gpu-check
 
 install: $(VENV)/installed
 
@@ -21,10 +21,13 @@ demo: install
 	$(BIN)/dsprobe study
 
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow and not exhaustive'
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not exhaustive'
+
+test-all: install
+	$(PYTEST)
 
 # It installs nothing and needs no network: without .venv it takes the python on PATH.
 gpu-check: export DS_ACCELERATOR = cuda
