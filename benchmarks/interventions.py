@@ -27,7 +27,8 @@ from dsprobe.model.parameters import decay_groups
 from dsprobe.model.rows import padded
 from dsprobe.objectives.batches import NO_LABEL, Batch, Corpus
 from dsprobe.objectives.gradients import rows_at_once
-from dsprobe.runtime.ranks import lone_rank
+from dsprobe.pretrain.metrics import RunningLosses
+from dsprobe.runtime.ranks import Ranks, lone_rank
 from dsprobe.settings.recipe import GENERATED_WORLD, FactSettings, TrainingSettings, TrialSettings
 
 BATCH, PREMISES = 256, 20
@@ -51,7 +52,13 @@ def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Rou
     moments = {name: torch.full_like(weight, 1e-8) for name, weight in state.weights.items()}
     copies = {moment: {name: each.clone() for name, each in moments.items()} for moment in state.moments}
     save_checkpoint(
-        folder, replace(state, moments=copies, adam_step=1000), model.config, corpus.tokenizer, {}
+        folder,
+        replace(state, moments=copies, adam_step=1000),
+        model.config,
+        corpus.tokenizer,
+        {},
+        "",
+        RunningLosses().totals(Ranks()),
     )
     del state, moments, copies
 

@@ -14,6 +14,7 @@ from dsprobe.runtime.devices import keeping_freed_memory
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.ranks import Ranks
 from dsprobe.settings.options import RunOptions
+from dsprobe.settings.recipe import Recipe
 
 if TYPE_CHECKING:
     from dsprobe.finetune.jobs import FinetuneSeries
@@ -22,19 +23,15 @@ if TYPE_CHECKING:
 
 
 def prepare(options: RunOptions) -> RunPaths:
-    from dsprobe.pretrain.prepare import prepare_run
-
     run = options.run_to_start()
     with locked(run):
-        prepare_run(options, run, ranks=1)
+        _prepare_run(options, run, ranks=1)
     return run
 
 
 def pretrain(options: RunOptions) -> RunPaths:
-    from dsprobe.pretrain.prepare import prepare_run
-
     run, ranks = options.run_to_start(), Ranks.launched()
-    with _held_by_first(run, ranks, lambda: prepare_run(options, run, ranks.count)):
+    with _held_by_first(run, ranks, lambda: _prepare_run(options, run, ranks.count)):
         _train(run, ranks)
     return run
 
@@ -53,6 +50,7 @@ def finetune(options: RunOptions, task: str, name: str, on_checkpoints: bool) ->
     from dsprobe.finetune.prepare import prepare_series, requested_series
 
     run, ranks = find_run(options.run) if on_checkpoints else options.run_to_start(task), Ranks.launched()
+    # Read once in each process, and in the first only under the lock, so that bad input is said once.
     series = cache(partial(requested_series, options, run, task, require_plain_name(name), on_checkpoints))
     with _held_by_first(run, ranks, lambda: prepare_series(run, series())):
         _finetune(run, series(), ranks)
@@ -63,14 +61,13 @@ def study(options: RunOptions) -> str:
     """Returns the report's summary."""
     from analysis.report.writing import write_report
     from dsprobe.intervene.prepare import prepare_experiment
-    from dsprobe.pretrain.prepare import prepare_run
 
     run, ranks = options.run_to_start(), Ranks.launched()
     main = run.experiment(DEFAULT_EXPERIMENT)
     if ranks.count > 1:
         raise UserError("A study is one process. For several ranks, use the scripts in launch/.")
     with locked(run):
-        tasks = prepare_run(options, run, ranks.count, whole_study=True)
+        tasks = _prepare_run(options, run, ranks.count, whole_study=True)
         _train(run, ranks)
         prepare_experiment(RunOptions(), run, main, models=())
         _probe(run, main, ranks)
@@ -90,6 +87,33 @@ def calibrate(folder: Path, seed: int, assignments: Sequence[str] | None) -> str
         sources = dict.fromkeys(["corpus.sources", "facts.source"], f"{world}-world-{seed}")
         study(RunOptions("calibration", folder / world, assignments, flags={**flags, **sources}))
     return write_calibration(folder)
+
+
+def _prepare_run(
+    options: RunOptions, run: RunPaths, ranks: int, whole_study: bool = False
+) -> list["FinetuneSeries"]:
+    """Check the inputs of every stage before anything is written. Returns what there is to fine-tune."""
+    from dsprobe.facts.cloze import ClozeEncoder
+    from dsprobe.intervene.experiment import design_unless_stored
+    from dsprobe.pretrain.prepare import plan_pretraining, write_plan
+
+    plan = plan_pretraining(options, run, ranks, with_finetuning=whole_study)
+    recipe, main, experiment = plan.recipe, run.experiment(DEFAULT_EXPERIMENT), None
+    if whole_study or options.changes_facts:
+        experiment = design_unless_stored(main, recipe, ClozeEncoder(plan.tokenizer, recipe.facts.rules))
+    tasks = [_read_task(run, recipe, task) for task in recipe.finetune.tasks] if whole_study else []
+    write_plan(plan)
+    if experiment:
+        experiment.write(main)
+    return tasks
+
+
+def _read_task(run: RunPaths, recipe: Recipe, task: str) -> "FinetuneSeries":
+    from dsprobe.finetune.jobs import FinetuneSeries
+
+    series = FinetuneSeries.read(task, task, recipe, on_checkpoints=True)
+    series.require_same_as_stored(run)
+    return series
 
 
 def _short_name(model: str) -> str:

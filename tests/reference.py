@@ -11,11 +11,11 @@ from transformers import BertForPreTraining
 
 from analysis.store.paths import RunPaths
 from dsprobe.objectives.batches import Corpus
-from dsprobe.runs.manifest import Manifest
+from dsprobe.runs.manifest import stored_recipe
 
 
 def open_corpus(run):
-    return Corpus.open(run / "tokens", Manifest.read(RunPaths(run)).recipe)
+    return Corpus.open(run / "tokens", stored_recipe(RunPaths(run)))
 
 
 def stock_model_and_adamw(folder, rate):

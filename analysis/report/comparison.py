@@ -12,7 +12,7 @@ from analysis.report.drawing import PALETTE, UNITS, add_footnote, add_legend, gr
 from analysis.report.findings import describe_design, verdict_finding
 from analysis.report.results import ExperimentResults, RunResults, analyse, pick, read_steps
 from analysis.stats.measures import DIRECT_CONTRAST, PRIMARY_CONTRAST, TRANSFER, VALIDITY, main_target
-from analysis.store.records import defining_settings
+from analysis.store.manifest import Manifest, defining_settings
 
 _SHOWN = [
     (DIRECT_CONTRAST, "correct"),
@@ -40,18 +40,19 @@ def compare(runs: Sequence[RunResults]) -> list[Compared]:
     alike: dict[str, dict[int, tuple[RunResults, ExperimentResults]]] = defaultdict(dict)
     for run in runs:
         for experiment in run.experiments:
-            if run.is_pretrained and not experiment.record["released"] and not experiment.is_partial:
+            if run.manifest and not experiment.record.released and not experiment.is_partial:
                 # A second run with the same seed is a copy, and no further evidence.
-                seed = run.manifest["recipe"]["seed"]
-                alike[_all_but_seed(run, experiment)].setdefault(seed, (run, experiment))
+                seed = run.manifest.recipe["seed"]
+                alike[_all_but_seed(run.manifest, experiment)].setdefault(seed, (run, experiment))
     pools = (_pool(list(replicates.values())) for replicates in alike.values() if len(replicates) > 1)
     return alone + [pool for pool in pools if pool]
 
 
-def _all_but_seed(run: RunResults, experiment: ExperimentResults) -> str:
-    settings = defining_settings(run.manifest["recipe"]) | {"seed": None}
-    design = [experiment.record[key] for key in ("trials", "batch_size", "items_sha256", "plan")]
-    return json.dumps([settings, run.manifest["corpus"]["sha256"], experiment.name, design], sort_keys=True)
+def _all_but_seed(manifest: Manifest, experiment: ExperimentResults) -> str:
+    """A key that replicates share."""
+    settings = defining_settings(manifest.recipe) | {"seed": None}
+    design = experiment.record.model_dump(include={"trials", "batch_size", "items_sha256", "plan"})
+    return json.dumps([settings, manifest.corpus.sha256, experiment.name, design], sort_keys=True)
 
 
 def _pool(replicates: list[tuple[RunResults, ExperimentResults]]) -> Compared | None:

@@ -143,7 +143,7 @@ def caveats(results: ExperimentResults) -> list[str]:
         notes.append("Some estimates have no interval, because all their items have the same object.")
     if backgrounds == 1:
         notes.append("There is one background, so the intervals hold for that background only.")
-    if results.record["facts"]["rules"] == "paper":
+    if results.record.facts["rules"] == "paper":
         is_a = last.loc[last["relation"] == "is a", "item"].nunique()
         notes.append(
             "Under the paper's rules trials are filled at random, so one item's premise can teach another's "
@@ -152,7 +152,7 @@ def caveats(results: ExperimentResults) -> list[str]:
         )
     in_transfer = last.loc[last["premise"].isin(TRANSFER_PREMISES), "item"].nunique()
     if (
-        results.record["trials"]["transfer"]
+        results.record.trials["transfer"]
         and (lacking := last["item"].nunique() - in_transfer)
         and not results.is_partial
     ):
@@ -184,10 +184,10 @@ def _model_caveats(results: ExperimentResults) -> Iterator[str]:
         yield "Checkpoints differ in their kind of optimizer state, which can itself look like a trend."
     first_with: dict[str, str] = {}
     for model in results.models:
-        name = file_name(model["name"])
-        if model["weights_sha256"] in first_with:
-            yield f"{name} has weights identical to those of {first_with[model['weights_sha256']]}."
-        first_with.setdefault(model["weights_sha256"], name)
+        name = file_name(model.name)
+        if model.weights_sha256 in first_with:
+            yield f"{name} has weights identical to those of {first_with[model.weights_sha256]}."
+        first_with.setdefault(model.weights_sha256, name)
     yield "One pre-training seed supports claims about that run only."
 
 
@@ -196,13 +196,13 @@ def describe_design(results: ExperimentResults) -> str:
     last = results.last
     sizes = last.groupby("trial")["item"].nunique()
     fewest = f"{sizes.min()} to " if sizes.min() < sizes.max() else ""
-    model = f"{file_name(results.models[0]['name'])}, " if len(results.models) == 1 else ""
+    model = f"{file_name(results.models[0].name)}, " if len(results.models) == 1 else ""
     return (
         f"{model}{counted(last['item'].nunique(), 'item')} "
         f"of {counted(last['category'].nunique(), 'class')}, "
         f"{counted(len(sizes), 'trial')} on {counted(last['background'].nunique(), 'background')}, "
-        f"{fewest}{counted(sizes.max(), 'premise')} in a batch of {results.record['batch_size']}, "
-        f"rate {results.record['trials']['learning_rate']:g}, "
+        f"{fewest}{counted(sizes.max(), 'premise')} in a batch of {results.record.batch_size}, "
+        f"rate {results.record.trials['learning_rate']:g}, "
         f"{' and '.join(results.estimates['optimizer_state'].unique())} optimizer state"
     )
 

@@ -28,10 +28,10 @@ def series_section(series: SeriesResults) -> Section:
 
 
 def _design(series: SeriesResults) -> str:
-    shared, train = series.record["shared"], series.record["sets"][0]
-    model = "Each checkpoint" if series.on_checkpoints else file_name(series.record["model"])
+    shared, train = series.record.shared, series.record.sets[0]
+    model = "Each checkpoint" if series.on_checkpoints else file_name(series.record.model)
     return (
-        f"{model} on {counted(train['examples'], 'example')} of {file_name(train['source'])}, "
+        f"{model} on {counted(train.examples, 'example')} of {file_name(train.source)}, "
         f"{counted(series.epochs, 'epoch')} in batches of {shared['batch_size']} at rate "
         f"{shared['learning_rate']:g}, {counted(int(series.scores['seeds'].max()), 'seed')}"
     )

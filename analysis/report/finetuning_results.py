@@ -9,9 +9,9 @@ import pandas as pd
 
 from analysis.errors import UserError
 from analysis.stats.accuracy import Score, paired_difference
+from analysis.store.finetuning import FinetuneRecord
 from analysis.store.metrics import read_metrics
 from analysis.store.paths import FinetunePaths, RunPaths
-from analysis.store.records import read_record
 
 MEAN = "mean"
 FULL, ENDINGS_ONLY, DIFFERENCE = "full", "endings-only", "full minus endings-only"
@@ -23,18 +23,18 @@ _POINT = ["step", "epoch", "set"]
 @dataclass(frozen=True)
 class SeriesResults:
     name: str
-    record: dict[str, Any]  # of one of its jobs
+    record: FinetuneRecord  # of one of its jobs
     scores: pd.DataFrame  # by step, epoch, set, variant and seed, the mean over seeds included
     steps: list[int | None]  # that its jobs start from
     unfinished: int  # jobs
 
     @property
     def on_checkpoints(self) -> bool:
-        return self.record["step"] is not None
+        return self.record.step is not None
 
     @property
     def epochs(self) -> int:
-        return self.record["shared"]["epochs"]
+        return self.record.shared["epochs"]
 
     @property
     def means(self) -> pd.DataFrame:
@@ -47,14 +47,14 @@ class SeriesResults:
 
 
 def load_series(run: RunPaths) -> list[SeriesResults]:
-    grouped: dict[str, list[tuple[FinetunePaths, dict[str, Any]]]] = defaultdict(list)
+    grouped: dict[str, list[tuple[FinetunePaths, FinetuneRecord]]] = defaultdict(list)
     for paths in run.finetunings():
-        record = read_record(paths.record)
-        grouped[record["series"] + ("" if record["step"] is None else "-by-step")].append((paths, record))
+        record = FinetuneRecord.read(paths.record)
+        grouped[record.series + ("" if record.step is None else "-by-step")].append((paths, record))
     return [_series(name, jobs) for name, jobs in grouped.items()]
 
 
-def _series(name: str, jobs: list[tuple[FinetunePaths, dict[str, Any]]]) -> SeriesResults:
+def _series(name: str, jobs: list[tuple[FinetunePaths, FinetuneRecord]]) -> SeriesResults:
     frames = [frame for paths, record in jobs for frame in _predictions(paths, record)]
     rows = []
     for point, predictions in pd.concat(frames).groupby(_POINT, sort=False) if frames else ():
@@ -67,7 +67,7 @@ def _series(name: str, jobs: list[tuple[FinetunePaths, dict[str, Any]]]) -> Seri
         name,
         jobs[0][1],
         scores,
-        [record["step"] for _, record in jobs],
+        [record.step for _, record in jobs],
         sum(not paths.model.is_dir() for paths, _ in jobs),
     )
 
@@ -89,11 +89,11 @@ def _scores(predictions: pd.DataFrame) -> list[dict[str, Any]]:
     return rows
 
 
-def _predictions(paths: FinetunePaths, record: dict[str, Any]) -> list[pd.DataFrame]:
-    sizes = {each["name"]: each["examples"] for each in record["sets"] if each["role"] != "train"}
+def _predictions(paths: FinetunePaths, record: FinetuneRecord) -> list[pd.DataFrame]:
+    sizes = {each.name: each.examples for each in record.sets if each.role != "train"}
     frames = []
     lines = read_metrics(paths)
-    if paths.model.is_dir() and len(lines) != record["shared"]["epochs"]:
+    if paths.model.is_dir() and len(lines) != record.shared["epochs"]:
         raise UserError(f"{paths.metrics} is missing or cut short. Restore it from a copy.")
     for line in lines:
         # A file may have been renamed since; the order of the sets is fixed.
@@ -106,9 +106,9 @@ def _predictions(paths: FinetunePaths, record: dict[str, Any]) -> list[pd.DataFr
             except (OSError, ValueError, KeyError) as error:
                 raise UserError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
             about = {
-                "step": _NO_STEP if record["step"] is None else record["step"],
-                "variant": ENDINGS_ONLY if record["endings_only"] else FULL,
-                "seed": record["seed"],
+                "step": _NO_STEP if record.step is None else record.step,
+                "variant": ENDINGS_ONLY if record.endings_only else FULL,
+                "seed": record.seed,
                 "set": name,
             }
             frames.append(frame.assign(**about, epoch=line["epoch"], train_loss=line["train_loss"]))

@@ -4,7 +4,6 @@ import io
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,10 +13,11 @@ from analysis.stats import cooccurrence
 from analysis.stats.estimates import estimates
 from analysis.stats.measures import NEEDED_COLUMNS
 from analysis.stats.trends import Periods, judge
+from analysis.store.experiment import ExperimentRecord, ProbedCheckpoint, probed_checkpoints
+from analysis.store.manifest import Manifest
 from analysis.store.metrics import read_metrics
 from analysis.store.parts import read_cooccurrence, read_observations
 from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
-from analysis.store.records import read_record
 
 _COLUMNS = [*NEEDED_COLUMNS, "other_category", "relation", "prompt", "optimizer_state"]
 _NO_MOMENTS = "no Adam moments yet"
@@ -32,7 +32,7 @@ class Schedule:
 @dataclass(frozen=True)
 class ExperimentResults:
     name: str
-    record: dict[str, Any]
+    record: ExperimentRecord
     schedule: Schedule
     last: pd.DataFrame  # the observations at the last step
     estimates: pd.DataFrame
@@ -47,9 +47,9 @@ class ExperimentResults:
         return int(self.estimates["step"].max())
 
     @property
-    def models(self) -> list[dict[str, Any]]:
+    def models(self) -> list[ProbedCheckpoint]:
         """Empty for a run's own checkpoints."""
-        return self.record["released"]["models"] if self.record["released"] else []
+        return self.record.released.models if self.record.released else []
 
     @property
     def has_steps(self) -> bool:
@@ -75,19 +75,15 @@ class ExperimentResults:
 class RunResults:
     name: str
     paths: RunPaths
-    manifest: dict[str, Any]
+    manifest: Manifest | None  # None if the run does not pre-train
     metrics: pd.DataFrame
     experiments: list[ExperimentResults]
     series: list[SeriesResults]
     unfinished: list[tuple[str, str]]  # what is missing, and the command that supplies it
 
-    @property
-    def is_pretrained(self) -> bool:
-        return "recipe" in self.manifest
 
-
-def _has_steps(record: dict[str, Any]) -> bool:
-    return not record["released"] or record["released"]["models"][0]["step"] is not None
+def _has_steps(record: ExperimentRecord) -> bool:
+    return not record.released or record.released.models[0].step is not None
 
 
 def pick(table: pd.DataFrame, contrast: str, target: str, measure: str) -> pd.DataFrame:
@@ -97,11 +93,12 @@ def pick(table: pd.DataFrame, contrast: str, target: str, measure: str) -> pd.Da
 
 
 def load_results(run: RunPaths) -> RunResults:
-    manifest, series = read_record(run.manifest), load_series(run)
+    manifest, series = Manifest.find(run), load_series(run)
     at_run = f"--run {shlex.quote(str(run.root))}"
     unfinished = []
-    if planned := manifest.get("checkpoint_steps"):
-        if planned[-1] not in (saved := run.saved_steps()):
+    if manifest:
+        planned, saved = manifest.checkpoint_steps, run.saved_steps()
+        if planned[-1] not in saved:
             missing = f"Pre-training has saved {len(saved)} of its {len(planned)} checkpoints."
             unfinished.append((missing, f"dsprobe pretrain {at_run}"))
         if not run.experiments():
@@ -109,9 +106,9 @@ def load_results(run: RunPaths) -> RunResults:
 
     experiments = []
     for paths in run.experiments():
-        record, started = read_record(paths.record), paths.started_steps()
-        schedule = _schedule(manifest, record)
-        complete = [step for step in started if len(paths.parts(step)) == record["parts"]]
+        record, started = ExperimentRecord.read(paths.record), paths.started_steps()
+        schedule = _schedule(run, manifest, record)
+        complete = [step for step in started if len(paths.parts(step)) == record.parts]
         if not set(schedule.planned) <= set(complete):
             share = f"{len(complete)} of {len(schedule.planned)}"
             missing = f"The experiment {paths.name} is complete at {share} checkpoints."
@@ -124,7 +121,7 @@ def load_results(run: RunPaths) -> RunResults:
             experiments.append(replace(results, is_partial=not complete))
     for each in series:
         if each.unfinished or (each.on_checkpoints and set(each.steps) != set(run.saved_steps())):
-            command = f"the `dsprobe finetune {each.record['shared']['task']}` command that started it"
+            command = f"the `dsprobe finetune {each.record.shared['task']}` command that started it"
             unfinished.append((f"The fine-tuning {each.name} is not complete.", command))
     metrics = pd.DataFrame(read_metrics(run), dtype=float)
     name = run.root.resolve().name
@@ -137,11 +134,11 @@ def read_steps(run: RunPaths, paths: ExperimentPaths, steps: Sequence[int]) -> p
     return read_observations(run, paths, steps, _COLUMNS, as_categories=True)
 
 
-def _schedule(manifest: dict[str, Any], record: dict[str, Any]) -> Schedule:
-    if record["released"]:
-        return Schedule([model["step"] or 0 for model in record["released"]["models"]], [])
-    trend = manifest["recipe"]["trend"]
-    return Schedule(manifest["checkpoint_steps"], [trend["early"], trend["late"]] if trend["early"] else [])
+def _schedule(run: RunPaths, manifest: Manifest | None, record: ExperimentRecord) -> Schedule:
+    if record.released or not manifest:
+        return Schedule(list(probed_checkpoints(run, record)), [])
+    trend = manifest.recipe["trend"]
+    return Schedule(manifest.checkpoint_steps, [trend["early"], trend["late"]] if trend["early"] else [])
 
 
 def _read_counts(paths: ExperimentPaths) -> pd.DataFrame | None:
@@ -150,7 +147,7 @@ def _read_counts(paths: ExperimentPaths) -> pd.DataFrame | None:
 
 def analyse(
     name: str,
-    record: dict[str, Any],
+    record: ExperimentRecord,
     observations: pd.DataFrame,
     schedule: Schedule,
     counts: pd.DataFrame | None,

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 import pandas as pd
 
 from analysis.report.content import Table, arrow, describe_steps, file_name, with_interval
-from analysis.report.results import ExperimentResults, RunResults, pick
+from analysis.report.results import ExperimentResults, pick
 from analysis.stats.measures import CONTRASTS, PRIMARY_CONTRAST, TARGETS_AND_GAP, main_target
+from analysis.store.manifest import Manifest, Start
 
 _VALUES = [("correct", "net_pmi"), ("control", "net_pmi"), ("gap", "net_pmi"), ("gap", "pmi")]
 _HEADINGS = ["Correct, net", "Control, net", "Gap, net", "Gap, raw"]
@@ -59,12 +59,12 @@ def experiment_tables(results: ExperimentResults) -> Iterator[Table]:
             for name, rows in results.by_relation.groupby("relation")
         ],
     )
-    facts = results.record["facts"]
+    facts = results.record.facts
     yield Table(
         "How the items were chosen",
         f"From {file_name(facts['source'])}, under the {facts['rules']} rules, with seed {facts['seed']}.",
         ["Filter", "Left"],
-        [[description, f"{count:,}"] for description, count in results.record["tally"]],
+        [[description, f"{count:,}"] for description, count in results.record.tally],
     )
 
 
@@ -85,8 +85,8 @@ def _trend_table(results: ExperimentResults) -> Table:
     )
 
 
-def run_table(results: RunResults) -> Table:
-    recipe, counts = results.manifest["recipe"], results.manifest["corpus"]["counts"]
+def run_table(manifest: Manifest) -> Table:
+    recipe, counts = manifest.recipe, manifest.corpus.counts
     model, training = recipe["model"], recipe["training"]
     facts = [
         ("Model", f"BERT, {model['layers']} layers of {model['hidden_size']}, dropout {model['dropout']:g}"),
@@ -94,8 +94,8 @@ def run_table(results: RunResults) -> Table:
         ("Corpus", ", ".join(map(file_name, recipe["corpus"]["sources"]))),
         (
             "Text",
-            f"{counts['tokens']:,} tokens in {counts['documents']:,} documents, of which "
-            f"{counts['documents_too_short']:,} are too short for a pair; "
+            f"{counts.tokens:,} tokens in {counts.documents:,} documents, of which "
+            f"{counts.documents_too_short:,} are too short for a pair; "
             f"sentences by the {recipe['corpus']['sentences']} Punkt model",
         ),
         (
@@ -106,14 +106,14 @@ def run_table(results: RunResults) -> Table:
         ),
     ]
     # A run that only resumed reads as an unbroken one.
-    for engine, starts in groupby(results.manifest["starts"], _engine):
-        facts.append((f"From step {next(starts)['step']:,}", engine))
+    for engine, starts in groupby(manifest.starts, _engine):
+        facts.append((f"From step {next(starts).step:,}", engine))
     return Table(
         "What it takes to repeat it", "run.json has every setting.", [], [list(fact) for fact in facts]
     )
 
 
-def _engine(start: dict[str, Any]) -> str:
-    packages = ", ".join(f"{name} {start['packages'][name]}" for name in ("dsprobe", "deepspeed", "torch"))
-    devices = f"{start['ranks']} \N{MULTIPLICATION SIGN} {start['device']}"
-    return f"{devices}, {start['precision']}, {start['optimizer']}; {packages}"
+def _engine(start: Start) -> str:
+    packages = ", ".join(f"{name} {start.packages[name]}" for name in ("dsprobe", "deepspeed", "torch"))
+    devices = f"{start.ranks} \N{MULTIPLICATION SIGN} {start.device}"
+    return f"{devices}, {start.precision}, {start.optimizer}; {packages}"

@@ -49,8 +49,8 @@ def _write_run(results: RunResults) -> str:
     if len(results.metrics):
         finding = findings.training_finding(results)
         summary.append(Section("Training", findings=finding, figures=[training_figure(results.metrics)]))
-    if results.is_pretrained:
-        details.append(Section("The run", tables=[tables.run_table(results)]))
+    if results.manifest:
+        details.append(Section("The run", tables=[tables.run_table(results.manifest)]))
 
     csvs = _csvs([Compared([results.name], experiment) for experiment in results.experiments])
     if results.series:
@@ -82,7 +82,7 @@ def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
             getattr(each.results, name).assign(
                 run=" + ".join(each.runs),
                 experiment=each.results.name,
-                batch_size=each.results.record["batch_size"],
+                batch_size=each.results.record.batch_size,
             )
             for each in compared
         ]

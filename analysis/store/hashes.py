@@ -7,22 +7,29 @@ from typing import Any
 
 from analysis.errors import UserError
 
+# For each file, by its path within a folder: its `sha256`, and perhaps its `bytes` and time `modified`.
+Seals = dict[str, dict[str, str | int]]
 
-def seal(folder: Path) -> dict[str, dict[str, Any]]:
-    """For `require_sealed`: the hash, size and time of each file in the folder."""
+
+def seal(folder: Path) -> Seals:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return {
         path.relative_to(folder).as_posix(): {"sha256": file_sha256(path), **_stamp(path)} for path in files
     }
 
 
-def require_sealed(folder: Path, sealed: dict[str, dict[str, Any]], fix: str, thorough: bool = False) -> None:
+def require_sealed(folder: Path, seals: Seals, fix: str, thorough: bool = False) -> None:
     """Unless `thorough`, only files that were touched are hashed, so that a large corpus opens at once."""
-    for name, written in sealed.items():
-        path = folder / name
-        is_untouched = path.is_file() and _stamp(path).items() <= written.items()
-        if (thorough or not is_untouched) and not (path.is_file() and file_sha256(path) == written["sha256"]):
-            raise UserError(f"{path} is missing, cut short or changed. {fix}")
+    for name, written in seals.items():
+        if not _is_as_written(folder / name, written, thorough):
+            raise UserError(f"{folder / name} is missing, cut short or changed. {fix}")
+
+
+def _is_as_written(path: Path, written: dict[str, str | int], thorough: bool) -> bool:
+    if not path.is_file():
+        return False
+    is_untouched = _stamp(path).items() <= written.items()
+    return (is_untouched and not thorough) or file_sha256(path) == written["sha256"]
 
 
 def _stamp(path: Path) -> dict[str, int]:

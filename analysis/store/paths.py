@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from analysis.errors import UserError
-from analysis.store.records import read_record
 
 RUNS_FOLDER = Path("runs")
 DEFAULT_EXPERIMENT = "main"
@@ -112,11 +111,6 @@ class RunPaths:
 
     def checkpoint(self, step: int) -> Path:
         return self.root / "checkpoints" / step_name(step)
-
-    def checkpoint_sha256(self, step: int) -> str:
-        """Names a checkpoint's weights and moments together."""
-        hashes = read_record(self.checkpoint(step) / CHECKPOINT_RECORD)["sha256"]
-        return "+".join(hashes[name] for name in sorted(hashes) if name.endswith(".safetensors"))
 
     def saved_steps(self) -> list[int]:
         return _steps_in(self.root / "checkpoints")

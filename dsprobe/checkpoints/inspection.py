@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
 from transformers import PreTrainedTokenizerBase
 
+from analysis.store.experiment import NamedModels, ProbedCheckpoint
 from analysis.store.hashes import json_sha256
 from dsprobe.checkpoints.named import NamedModel
 from dsprobe.checkpoints.training_state import SavedOptimizer, tensors_sha256
@@ -16,32 +16,12 @@ from dsprobe.objectives.batches import Objective
 from dsprobe.runtime.console import progress, say
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import MODELS_TOKENIZER, Recipe
+from dsprobe.settings.stored import as_stored
 
 _ALONE = "Probe each by itself, under its own --name."
 
 
-class Entry(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    name: str  # as it was given
-    place: str  # the same, from any working folder
-    step: int | None
-    optimizer_state: str
-    weights_sha256: str
-    sha256: str  # of its weights and any moments that are used
-
-
-class Released(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    recipe: Recipe
-    objective: Objective
-    vocabulary_sha256: str
-    models: list[Entry]
-    sources: list[dict[str, Any]] = []  # the corpus's
-
-
-def inspect_series(names: Sequence[str], recipe: Recipe) -> tuple[Released, PreTrainedTokenizerBase]:
+def inspect_series(names: Sequence[str], recipe: Recipe) -> tuple[NamedModels, PreTrainedTokenizerBase]:
     """Opens every model once, so that a bad one is found before any work."""
     models = [NamedModel(name) for name in dict.fromkeys(names)]
     objective = models[0].objective()
@@ -59,11 +39,12 @@ def inspect_series(names: Sequence[str], recipe: Recipe) -> tuple[Released, PreT
             entries.append(describe(named, model, step, saved_optimizer(named, model, step, recipe), recipe))
             advance(1, named.name)
     about: dict[str, Any] = {
-        "recipe": recipe,
+        "recipe": as_stored(recipe),
+        "sources": [],
         "objective": objective,
         "vocabulary_sha256": json_sha256(tokenizer.vocab),
     }
-    return Released(models=_in_order(entries), **about), tokenizer
+    return NamedModels(models=_in_order(entries), **about), tokenizer
 
 
 def saved_optimizer(named: NamedModel, model: Any, step: int | None, recipe: Recipe) -> SavedOptimizer | None:
@@ -79,9 +60,9 @@ def saved_optimizer(named: NamedModel, model: Any, step: int | None, recipe: Rec
 
 def describe(
     named: NamedModel, model: Any, step: int | None, saved: SavedOptimizer | None, recipe: Recipe
-) -> Entry:
+) -> ProbedCheckpoint:
     weights = tensors_sha256(dict(model.named_parameters()))
-    return Entry(
+    return ProbedCheckpoint(
         name=named.name,
         place=str(named.folder.resolve()) if named.folder else named.name,
         step=step,
@@ -106,7 +87,7 @@ def _require_room(named: NamedModel, model: Any, tokenizer: PreTrainedTokenizerB
         raise UserError(f"{named.name} reads at most {longest} tokens. Use --set training.length={longest}.")
 
 
-def _in_order(entries: list[Entry]) -> list[Entry]:
+def _in_order(entries: list[ProbedCheckpoint]) -> list[ProbedCheckpoint]:
     for entry in entries if len(entries) > 1 else ():
         if entry.step is None:
             raise UserError(
@@ -117,7 +98,7 @@ def _in_order(entries: list[Entry]) -> list[Entry]:
     for earlier, later in pairwise(entries):
         if earlier.step == later.step:
             raise UserError(f"{earlier.name} and {later.name} are both step {later.step:,}. {_ALONE}")
-    first_with: dict[str, Entry] = {}
+    first_with: dict[str, ProbedCheckpoint] = {}
     for entry in entries:
         if (first := first_with.setdefault(entry.weights_sha256, entry)) is not entry:
             say(f"Warning: {entry.name} has weights identical to those of {first.name}.")

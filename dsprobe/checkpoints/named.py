@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, BertForPreTraining
 
+from analysis.store.checkpoint import CheckpointRecord
 from analysis.store.paths import CHECKPOINT_RECORD
-from analysis.store.records import read_record
 from dsprobe.checkpoints import trainer, zero
 from dsprobe.checkpoints.own import load_checkpoint
 from dsprobe.checkpoints.training_state import SavedOptimizer
@@ -18,6 +18,7 @@ from dsprobe.model.pretrained import open_config, open_model
 from dsprobe.objectives.batches import Objective
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import Recipe
+from dsprobe.settings.stored import from_stored
 
 _MODEL_CLASSES = {"pairs": BertForPreTraining, "masked": AutoModelForMaskedLM, "causal": AutoModelForCausalLM}
 _ADAM_SETTINGS = {"betas", "eps", "weight_decay", "clipping"}
@@ -75,7 +76,7 @@ class NamedModel:
             number, unit, bare = found[-1]
             return round(float(number or bare) * _UNITS[unit.lower()])
         if record := self._own_record:
-            return record["step"]
+            return record.step
         if tag := self._zero_tag:
             return zero.saved_step(tag)
         try:
@@ -96,8 +97,8 @@ class NamedModel:
         if not (folder := self.folder):
             return None
         if record := self._own_record:
-            settings = Recipe(**record["recipe"]).training.model_dump(include=_ADAM_SETTINGS)
-            return SavedOptimizer(load_checkpoint(folder, record["step"]), settings)
+            settings = from_stored(Recipe, record.recipe, folder).training.model_dump(include=_ADAM_SETTINGS)
+            return SavedOptimizer(load_checkpoint(folder, record.step), settings)
         if (tag := self._zero_tag) and any(tag.glob("*_optim_states.pt")):
             return zero.read_zero_state(tag, model, step)
         return (
@@ -107,9 +108,9 @@ class NamedModel:
         )
 
     @property
-    def _own_record(self) -> dict[str, Any] | None:
+    def _own_record(self) -> CheckpointRecord | None:
         path = self.folder / CHECKPOINT_RECORD if self.folder else None
-        return read_record(path) if path and path.is_file() else None
+        return CheckpointRecord.read(path) if path and path.is_file() else None
 
     @property
     def _zero_tag(self) -> Path | None:

@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from analysis.store.checkpoint import read_checkpoint_record
+from analysis.store.experiment import NamedModels
 from analysis.store.paths import ExperimentPaths, RunPaths
-from dsprobe.checkpoints.inspection import Released, describe, saved_optimizer
+from dsprobe.checkpoints.inspection import describe, saved_optimizer
 from dsprobe.checkpoints.named import NamedModel
 from dsprobe.checkpoints.own import load_checkpoint
 from dsprobe.checkpoints.training_state import SavedOptimizer
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.model.bert import new_bert
 from dsprobe.objectives.batches import Corpus
-from dsprobe.runs.manifest import Manifest
+from dsprobe.runs.manifest import stored_recipe
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import Recipe
+from dsprobe.settings.stored import from_stored
 
 
 @dataclass
@@ -39,7 +42,7 @@ def find_subjects(run: RunPaths, paths: ExperimentPaths, experiment: Experiment)
 
 class _Checkpoints:
     def __init__(self, run: RunPaths, experiment: Experiment) -> None:
-        self._run, self.recipe = run, Manifest.read(run).recipe
+        self._run, self.recipe = run, stored_recipe(run)
         self.corpus = Corpus.open(run.tokens, self.recipe)
         self.states: dict[int, str] = dict.fromkeys(
             run.saved_steps(), experiment.settings.optimizer_state or "saved"
@@ -52,14 +55,20 @@ class _Checkpoints:
         model.load_state_dict(state.weights, strict=False)  # Tied weights come once.
         saved = SavedOptimizer(state, {}) if self.states[step] == "saved" else None
         name = f"bert-{size.layers}x{size.hidden_size}-seed{seed}"
-        return Subject(name, self._run.checkpoint_sha256(step), model, self.states[step], saved)
+        return Subject(
+            name,
+            read_checkpoint_record(self._run.checkpoint(step)).state_sha256,
+            model,
+            self.states[step],
+            saved,
+        )
 
 
 class _Series:
-    def __init__(self, paths: ExperimentPaths, released: Released) -> None:
+    def __init__(self, paths: ExperimentPaths, released: NamedModels) -> None:
         self._entries = {entry.step or 0: entry for entry in released.models}
-        self.recipe = released.recipe
-        self.corpus = Corpus.open(paths.tokens, self.recipe, released.objective)
+        self.recipe = from_stored(Recipe, released.recipe, paths.record)
+        self.corpus = Corpus.open(paths.tokens, self.recipe, released.objective)  # type: ignore[arg-type]
         self.states = {step: entry.optimizer_state for step, entry in self._entries.items()}
 
     def open(self, step: int) -> Subject:

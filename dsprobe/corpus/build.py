@@ -1,4 +1,4 @@
-"""Making a token store once, and borrowing it from then on."""
+"""Making a token store once, and reusing it from then on."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerBase
 
 from analysis.store.atomic import replacing
 from analysis.store.hashes import json_sha256, seal
-from analysis.store.records import write_record
+from analysis.store.tokens import TokenStoreRecord
 from dsprobe.corpus.encode import Encoder, encode_documents
 from dsprobe.corpus.sentences import english_splitter, train_splitter
 from dsprobe.corpus.sources import Source, sample_text
@@ -21,6 +21,7 @@ from dsprobe.corpus.tokenizer import plain_backend
 from dsprobe.runtime.console import Advance, progress, say
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import CorpusSettings
+from dsprobe.settings.stored import as_stored
 
 
 def make_store(
@@ -30,18 +31,18 @@ def make_store(
     tokenizer: PreTrainedTokenizerBase,
     reusable_stores: Iterable[Path],
 ) -> None:
-    """Tokenize the sources into `folder`, or link to the files of a lender that holds the same."""
+    """Tokenize the sources into `folder`, or link to the files of a store that was made from the same."""
     stores = list(_readable_stores(reusable_stores))
-    known = [identity for store in stores for identity in store.record["sources"]]
+    known = [identity for store in stores for identity in store.record.sources]
     identities = [source.identity(known) for source in sources]
     inputs = json_sha256(
         {
             "sources": [identity["content"] for identity in identities],
-            "settings": settings.model_dump(exclude={"sources", "held_out"}),
+            "settings": as_stored(settings, without={"sources", "held_out"}),
             "tokenizer": plain_backend(tokenizer).to_str(),
         }
     )
-    same = next((store for store in stores if store.record["inputs_sha256"] == inputs), None)
+    same = next((store for store in stores if store.record.inputs_sha256 == inputs), None)
     if same is None:
         _build(folder, sources, settings, tokenizer, {"inputs_sha256": inputs, "sources": identities})
     elif same.folder.resolve() != folder.resolve():
@@ -68,7 +69,7 @@ def _build(
     sources: Sequence[Source],
     settings: CorpusSettings,
     tokenizer: PreTrainedTokenizerBase,
-    record: dict[str, Any],
+    provenance: dict[str, Any],
 ) -> None:
     encoder = Encoder(
         _splitter(sources, settings), plain_backend(tokenizer), frozenset(tokenizer.all_special_ids)
@@ -87,7 +88,7 @@ def _build(
                 "choose what a document is with --set corpus.documents=blank_lines, lines or files."
             )
         tokenizer.save_pretrained(draft / TOKENIZER)
-        write_record(draft / RECORD, record | written | {"files": seal(draft)})
+        TokenStoreRecord(**provenance, **written, files=seal(draft)).write(draft / RECORD)
 
 
 def _splitter(sources: Sequence[Source], settings: CorpusSettings) -> PunktSentenceTokenizer:

@@ -7,7 +7,7 @@ import numpy as np
 
 from analysis.store.atomic import replacing
 from analysis.store.hashes import require_sealed, seal
-from analysis.store.records import read_intact_record, write_record
+from analysis.store.tokens import SpansRecord
 from dsprobe.corpus.store import TokenStore
 
 SPECIAL_TOKENS_IN_A_PAIR = 3
@@ -17,11 +17,11 @@ _COUNTING_BLOCK = 1 << 22
 
 @dataclass(frozen=True)
 class Spans:
-    """Each row of `training` and `held_out` is a first sentence and the sentence after the last."""
+    """A span is the number of its first sentence, and of the sentence after its last."""
 
-    training: np.ndarray
-    held_out: np.ndarray
-    training_token_counts: np.ndarray
+    training: np.ndarray  # (spans, 2)
+    held_out: np.ndarray  # (spans, 2)
+    training_token_counts: np.ndarray  # (vocabulary,), how often each token occurs in the training documents
 
 
 def ensure_spans(store: TokenStore, length: int, held_out: float, vocabulary_size: int) -> Spans:
@@ -41,7 +41,7 @@ def require_whole_spans(store: TokenStore) -> None:
 
 def _require_whole(folder: Path, thorough: bool) -> None:
     fix = f"Delete {folder}, and it will be made again."
-    require_sealed(folder, read_intact_record(folder / _RECORD)["files"], fix, thorough)
+    require_sealed(folder, SpansRecord.read(folder / _RECORD).files, fix, thorough)
 
 
 def _write_spans(folder: Path, store: TokenStore, length: int, held_out: float, vocabulary_size: int) -> None:
@@ -53,18 +53,18 @@ def _write_spans(folder: Path, store: TokenStore, length: int, held_out: float, 
         np.save(draft / "training.npy", _cut(store, pairable[~is_held_out], room))
         np.save(draft / "held_out.npy", _cut(store, pairable[is_held_out], room))
         np.save(draft / "training_token_counts.npy", _count(store, pairable[~is_held_out], vocabulary_size))
-        write_record(draft / _RECORD, {"files": seal(draft)})
+        SpansRecord(files=seal(draft)).write(draft / _RECORD)
 
 
 def _choose_held_out(hashes: np.ndarray, share: float) -> np.ndarray:
     """By the hash of the text, so that copies of a document fall on one side whatever the seed."""
     distinct = np.unique(hashes)
-    wanted = min(max(round(share * len(distinct)), 1) if share else 0, len(distinct) - 1)
-    return hashes < distinct[wanted]
+    wanted = max(round(share * len(distinct)), 1) if share else 0
+    return hashes < distinct[min(wanted, len(distinct) - 1)]  # One is always left to train on.
 
 
 def _cut(store: TokenStore, documents: np.ndarray, room: int) -> np.ndarray:
-    """Cut all the documents at once, one span of each in every round."""
+    """Spans of at most `room` tokens, or of two sentences. Every round cuts one from each document."""
     bounds = store.sentence_bounds
     first, stop = store.document_bounds[documents], store.document_bounds[documents + 1]
     rounds = [np.empty((0, 2), np.int64)]
@@ -80,6 +80,7 @@ def _cut(store: TokenStore, documents: np.ndarray, room: int) -> np.ndarray:
 
 
 def _count(store: TokenStore, documents: np.ndarray, vocabulary_size: int) -> np.ndarray:
+    """How often each token occurs in those documents. Runs of neighbouring ones are read together."""
     counts = np.zeros(vocabulary_size, np.int64)
     for neighbours in np.split(documents, np.flatnonzero(np.diff(documents) > 1) + 1):
         start, stop = store.sentence_bounds[store.document_bounds[[neighbours[0], neighbours[-1] + 1]]]

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from analysis.store.hashes import require_sealed
-from analysis.store.records import read_intact_record
+from analysis.store.tokens import ArrayLayout, TokenStoreRecord
 from dsprobe.corpus.encode import EncodedChunk
 
 RECORD = "store.json"
@@ -19,26 +19,29 @@ TOKENIZER = "tokenizer"
 
 @dataclass(frozen=True)
 class TokenStore:
-    """Sentence `s` is `tokens[sentence_bounds[s]:sentence_bounds[s + 1]]`. Documents are alike."""
+    """Sentence `s` is `tokens[sentence_bounds[s]:sentence_bounds[s + 1]]`.
+
+    Document `d` is likewise the sentences from `document_bounds[d]` up to `document_bounds[d + 1]`.
+    """
 
     folder: Path
-    record: dict[str, Any]
-    tokens: np.ndarray
-    word_starts: np.ndarray
-    sentence_bounds: np.ndarray
-    document_bounds: np.ndarray
-    document_hashes: np.ndarray
+    record: TokenStoreRecord
+    tokens: np.ndarray  # (tokens,)
+    word_starts: np.ndarray  # (tokens,), true at each word's first piece
+    sentence_bounds: np.ndarray  # (sentences + 1,)
+    document_bounds: np.ndarray  # (documents + 1,)
+    document_hashes: np.ndarray  # (documents,)
 
     @classmethod
     def open(cls, folder: Path, thorough: bool = False) -> Self:
-        record = read_intact_record(folder / RECORD)
-        require_sealed(folder, record["files"], f"Delete {folder} and prepare the run again.", thorough)
-        arrays = {name: _map(folder / f"{name}.bin", **layout) for name, layout in record["arrays"].items()}
+        record = TokenStoreRecord.read(folder / RECORD)
+        require_sealed(folder, record.files, f"Delete {folder} and prepare the run again.", thorough)
+        arrays = {name: _map(folder / f"{name}.bin", layout) for name, layout in record.arrays.items()}
         return cls(folder, record, **arrays)
 
 
-def _map(path: Path, dtype: str, length: int) -> np.ndarray:
-    return np.asarray(np.memmap(path, dtype, mode="r", shape=length))
+def _map(path: Path, layout: ArrayLayout) -> np.ndarray:
+    return np.asarray(np.memmap(path, layout.dtype, mode="r", shape=layout.length))
 
 
 def write_arrays(folder: Path, chunks: Iterable[EncodedChunk], vocabulary_size: int) -> dict[str, Any]:

@@ -1,18 +1,22 @@
-"""Jobs: which models, seeds and baselines a request comes to, and their records on disk."""
+"""Jobs: which models, seeds and baselines a command comes to, and their records on disk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from analysis.store.checkpoint import read_checkpoint_record
+from analysis.store.finetuning import FinetuneRecord, SetSummary
 from analysis.store.paths import FinetunePaths, RunPaths, step_name
-from analysis.store.records import read_intact_record, write_record
+from analysis.store.records import Settings
+from dsprobe.finetune.examples import ExampleSet
 from dsprobe.finetune.tasks import TASKS, Task, TaskData, read_data
 from dsprobe.model.pretrained import model_fingerprint
-from dsprobe.runs.changes import differences
+from dsprobe.runs.changes import differences, require_unchanged
 from dsprobe.runs.manifest import package_versions
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import UNTRAINED_MODEL, Recipe, TaskSettings
+from dsprobe.settings.stored import as_stored
 
 
 @dataclass(frozen=True)
@@ -44,36 +48,36 @@ class FinetuneSeries:
         seeds = dict.fromkeys(self.recipe.finetune.seeds)
         return [FinetuneJob(self, run, *each) for each in product(steps, seeds, variants)]
 
-    def shared(self) -> dict[str, Any]:
+    def shared(self) -> Settings:
         """What every job of the series has in common. Data counts by its content, wherever it lies."""
-        may_differ = {"model", "train", "eval", "transfer", "endings_only"}
-        shared = self.settings.model_dump(mode="json", exclude=may_differ)
-        roles = {"train": [self.data.train], "eval": self.data.eval, "transfer": self.data.transfer}
-        data = {role: [each.sha256[:16] for each in sets] for role, sets in roles.items()}
-        return {"task": self.task_name, **shared, "data": data}
+        settings = as_stored(self.settings, without={"model", "train", "eval", "transfer", "endings_only"})
+        data = {role: [each.sha256[:16] for each in sets] for role, sets in self.sets_by_role().items()}
+        return {"task": self.task_name, **settings, "data": data}
+
+    def sets_by_role(self) -> dict[str, list[ExampleSet]]:
+        return {"train": [self.data.train], "eval": self.data.eval, "transfer": self.data.transfer}
 
     def require_same_as_stored(self, run: RunPaths) -> None:
         wanted_folders = {job.paths for job in self.jobs(run)}
         for paths in run.finetunings():
-            record = read_intact_record(paths.record)
-            if record["series"] != self.name and paths in wanted_folders:
-                raise UserError(
-                    f"{paths.root} belongs to the series {record['series']}. Choose another --name."
+            record = FinetuneRecord.read(paths.record)
+            if record.series != self.name and paths in wanted_folders:
+                raise UserError(f"{paths.root} belongs to the series {record.series}. Choose another --name.")
+            if record.series == self.name and (record.step is not None) == self.on_checkpoints:
+                job = FinetuneJob(self, run, record.step, record.seed, record.endings_only)
+                changes = differences(
+                    record.shared | {"model": record.model_fingerprint},
+                    self.shared() | {"model": job.model_fingerprint()},
                 )
-            if record["series"] == self.name and (record["step"] is not None) == self.on_checkpoints:
-                job = FinetuneJob(self, run, record["step"], record["seed"], record["endings_only"])
-                stored, wanted = (
-                    each["shared"] | {"model": each["model_fingerprint"]} for each in (record, job.record())
+                require_unchanged(
+                    paths.root, changes, "Put them back, or start another series with --name NAME."
                 )
-                if changed := differences(stored, wanted):
-                    raise UserError(
-                        f"{paths.root} was started with other settings: {'; '.join(changed[:4])}. "
-                        "Put them back, or start another series with --name NAME."
-                    )
 
 
 @dataclass(frozen=True)
 class FinetuneJob:
+    """One fine-tuning, of one model with one seed, in a folder of its own."""
+
     series: FinetuneSeries
     run: RunPaths
     step: int | None  # of the checkpoint that it starts from
@@ -94,29 +98,28 @@ class FinetuneJob:
     def model(self) -> str:
         return self.series.settings.model if self.step is None else str(self.run.checkpoint(self.step))
 
-    def record(self) -> dict[str, Any]:
-        series = self.series
-        roles = ["train"] + ["eval"] * len(series.data.eval) + ["transfer"] * len(series.data.transfer)
-        return {
-            "series": series.name,
-            "step": self.step,
-            "seed": self.seed,
-            "endings_only": self.endings_only,
-            "model": self.model,
-            "model_fingerprint": self._model_fingerprint(),
-            "shared": series.shared(),
-            "sets": [
-                {"name": each.name, "role": role, "source": each.source, "examples": len(each.examples)}
-                for role, each in zip(roles, series.data.sets, strict=True)
-            ],
-        }
-
     def write_record(self, engine: dict[str, Any]) -> None:
-        write_record(self.paths.record, self.record() | {"engine": engine, "packages": package_versions()})
+        FinetuneRecord(
+            series=self.series.name,
+            step=self.step,
+            seed=self.seed,
+            endings_only=self.endings_only,
+            model=self.model,
+            model_fingerprint=self.model_fingerprint(),
+            shared=self.series.shared(),
+            sets=[
+                SetSummary(name=each.name, role=role, source=each.source, examples=len(each.examples))
+                for role, sets in self.series.sets_by_role().items()
+                for each in sets
+            ],
+            engine=engine,
+            packages=package_versions(),
+        ).write(self.paths.record)
 
-    def _model_fingerprint(self) -> str:
+    def model_fingerprint(self) -> str:
+        """Tells the starting model from any other. An untrained one is known by its settings."""
         if self.step is not None:
-            return self.run.checkpoint_sha256(self.step)
-        return (
-            str(self.series.recipe.model) if self.model == UNTRAINED_MODEL else model_fingerprint(self.model)
-        )
+            return read_checkpoint_record(self.run.checkpoint(self.step)).state_sha256
+        if self.model == UNTRAINED_MODEL:
+            return " ".join(f"{key}={value!r}" for key, value in as_stored(self.series.recipe.model).items())
+        return model_fingerprint(self.model)

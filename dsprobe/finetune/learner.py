@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from analysis.store.atomic import replacing
-from analysis.store.records import FORMAT_VERSION, require_version
+from analysis.store.finetuning import FinetuneProgress, FinetuneResumeRecord
 from dsprobe.checkpoints.training_state import tensors_sha256
 from dsprobe.finetune.encoding import Encoded
 from dsprobe.finetune.scorer import Scorer, example_losses
@@ -71,7 +71,8 @@ class Learner:
                 logp = self._synchronised(part, Dropout(*key, accelerator.process_index, start))
                 loss = example_losses(logp, part).sum()
                 accelerator.backward(loss * weight)
-            total += loss.detach() * bool(weight)
+            if weight:
+                total += loss.detach()
         return total
 
     def step(self, rate: float) -> None:
@@ -82,30 +83,26 @@ class Learner:
         self._optimizer.step()
         self._optimizer.zero_grad()
 
-    def save(self, path: Path, progress: dict[str, Any]) -> None:
+    def save(self, path: Path, progress: FinetuneProgress) -> None:
         tensors: dict[str, Tensor] = {}
         for name, parameter in self.scorer.named_parameters():
             state = {"weight": parameter, **self._adam.state.get(parameter, {})}
             tensors |= {f"{part}/{name}": tensor.detach().cpu() for part, tensor in state.items()}
         scaler = self._accelerator.scaler
-        record = {
-            "format_version": FORMAT_VERSION,
-            "progress": progress,
-            "scaler": scaler.state_dict() if scaler else {},
-            "sha256": tensors_sha256(tensors),
-        }
+        record = FinetuneResumeRecord(
+            progress=progress, scaler=scaler.state_dict() if scaler else {}, sha256=tensors_sha256(tensors)
+        )
         with replacing(path) as draft:
-            save_file(tensors, draft, metadata={"record": json.dumps(record)})
+            save_file(tensors, draft, metadata={"record": json.dumps(record.as_content())})
 
     @torch.no_grad()
-    def load(self, path: Path) -> dict[str, Any]:
+    def load(self, path: Path) -> FinetuneProgress:
         """Returns the progress that was saved."""
         try:
             with safe_open(path, "pt") as file:
-                record = json.loads(file.metadata()["record"])
-                require_version(path, record["format_version"])
+                record = FinetuneResumeRecord.from_content(json.loads(file.metadata()["record"]), path)
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if tensors_sha256(tensors) != record["sha256"]:
+            if tensors_sha256(tensors) != record.sha256:
                 raise ValueError("its content has changed")
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path} is damaged: {first_line(error)}. Delete it to start again.") from error
@@ -116,6 +113,6 @@ class Learner:
                 parameters[name].copy_(tensor)
             else:
                 self._adam.state[parameters[name]][part] = tensor.to(parameters[name].device, copy=True)
-        if self._accelerator.scaler and record["scaler"]:
-            self._accelerator.scaler.load_state_dict(record["scaler"])
-        return record["progress"]
+        if self._accelerator.scaler and record.scaler:
+            self._accelerator.scaler.load_state_dict(record.scaler)
+        return record.progress

@@ -9,6 +9,7 @@ import torch
 from accelerate import Accelerator
 
 from analysis.stats.accuracy import Score, describe_score
+from analysis.store.finetuning import FinetuneProgress
 from analysis.store.metrics import read_metrics
 from analysis.store.paths import RunPaths
 from dsprobe.finetune.encoding import Encoded, encode_examples
@@ -54,19 +55,18 @@ def _finetune(job: FinetuneJob, accelerator: Accelerator, ranks: Ranks) -> None:
     train = encoded(data.train)
     scored, transfer = ({each.name: encoded(each) for each in sets} for sets in (data.eval, data.transfer))
     learner = Learner(accelerator, model, task, settings)
-    done: dict[str, Any] = (
-        learner.load(paths.resume) if paths.resume.is_file() else {"step": 0, "epoch_loss": 0.0}
-    )
-    epoch_loss = torch.tensor(done["epoch_loss"], dtype=torch.float64, device=accelerator.device)
+    done = learner.load(paths.resume) if paths.resume.is_file() else FinetuneProgress()
+    epoch_loss = torch.tensor(done.epoch_loss, dtype=torch.float64, device=accelerator.device)
     epoch_steps = math.ceil(len(train) / task.batch_size)
     steps = task.epochs * epoch_steps
 
-    with progress("Fine-tuning", steps, done["step"]) as advance, stopping_when_ready() as stop:
-        for step in range(done["step"] + 1, steps + 1):
+    with progress("Fine-tuning", steps, done.step) as advance, stopping_when_ready() as stop:
+        for step in range(done.step + 1, steps + 1):
             epoch, place = divmod(step - 1, epoch_steps)
-            if place == 0 or step == done["step"] + 1:
+            if place == 0 or step == done.step + 1:
                 order = generator("epoch", job.seed, epoch).permutation(len(train))
-            batch = [train[index] for index in order[place * task.batch_size :][: task.batch_size]]
+            first = place * task.batch_size
+            batch = [train[index] for index in order[first : first + task.batch_size]]
             epoch_loss += accelerator.reduce(learner.backward(batch, job.seed, step), "sum")
             learner.step(scheduled_rate(task, step - 1, steps))
             advance(1, f"epoch {epoch + 1}")
@@ -87,14 +87,15 @@ def _finetune(job: FinetuneJob, accelerator: Accelerator, ranks: Ranks) -> None:
                     _record_epoch(job, epoch + 1, predictions, train, float(epoch_loss))
                 epoch_loss.zero_()
             if step < steps and accelerator.is_main_process:
-                learner.save(paths.resume, {"step": step, "epoch_loss": float(epoch_loss)})
+                learner.save(paths.resume, FinetuneProgress(step=step, epoch_loss=float(epoch_loss)))
             if signal and step < steps:
                 ranks.highest(0)  # A launcher kills the other processes as soon as one has left.
                 raise Stopped(signal, f" and saved at step {step:,}")
     if accelerator.is_main_process:
         save_model(job, model, tokenizer)
         paths.resume.unlink(missing_ok=True)
-    if signal := ranks.highest(stop.number)[0]:
+    (signal,) = ranks.highest(stop.number)
+    if signal:
         raise Stopped(signal)
 
 

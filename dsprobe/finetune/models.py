@@ -6,8 +6,8 @@ from safetensors.torch import save_model as save_tensors
 from transformers import PreTrainedTokenizerBase
 
 from analysis.store.atomic import replacing
-from analysis.store.hashes import file_sha256
-from analysis.store.records import write_record
+from analysis.store.finetuning import FinetuneResultsRecord
+from analysis.store.hashes import Seals, file_sha256
 from dsprobe.corpus.tokenizer import count_tokenizer, load_tokenizer, open_tokenizer
 from dsprobe.finetune.jobs import FinetuneJob
 from dsprobe.model.bert import bert_config, drawing_weights
@@ -52,5 +52,5 @@ def save_model(job: FinetuneJob, model: Any, tokenizer: PreTrainedTokenizerBase)
         results = {f"model/{path.name}": path for path in draft.iterdir()}
         results |= {f"predictions/{path.name}": path for path in job.paths.root.glob("predictions/[!.]*")}
         results[job.paths.metrics.name] = job.paths.metrics
-        hashes = {name: {"sha256": file_sha256(results[name])} for name in sorted(results)}
-        write_record(draft / job.paths.SEAL, {"files": hashes})
+        hashes: Seals = {name: {"sha256": file_sha256(results[name])} for name in sorted(results)}
+        FinetuneResultsRecord(files=hashes).write(draft / job.paths.SEAL)

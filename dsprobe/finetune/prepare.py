@@ -4,7 +4,7 @@ from analysis.store.paths import RunPaths
 from dsprobe.finetune.jobs import FinetuneSeries
 from dsprobe.finetune.models import starting_model
 from dsprobe.runs.changes import differences
-from dsprobe.runs.manifest import Manifest, mark_as_newest, require_checkpoints
+from dsprobe.runs.manifest import mark_as_newest, require_checkpoints, stored_recipe
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.options import RunOptions
 from dsprobe.settings.recipe import Recipe
@@ -17,7 +17,7 @@ def requested_series(
     if options.recipe:
         base = load_recipe(options.recipe)
     else:
-        base = Manifest.read(run).recipe if on_checkpoints else Recipe()
+        base = stored_recipe(run) if on_checkpoints else Recipe()
     recipe = options.apply_to(base)
     unused = (each.model_dump(exclude={task, "finetune", "model"}) for each in (base, recipe))
     if changed := differences(*unused):

@@ -7,10 +7,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
+from analysis.store.experiment import ExperimentRecord, NamedModels, PlannedTrial
 from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths
-from analysis.store.records import read_intact_record, write_record
-from dsprobe.checkpoints.inspection import Released
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import Item, read_items, write_items
 from dsprobe.facts.selection import select_items
@@ -21,6 +20,7 @@ from dsprobe.runs.manifest import package_versions
 from dsprobe.runtime.console import say
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import FactSettings, Recipe, TrialSettings
+from dsprobe.settings.stored import as_stored, from_stored
 
 # Bounds the work that a stop can lose.
 _MOST_TRIALS_IN_A_PART = 40
@@ -36,7 +36,7 @@ class Experiment:
     trials: list[Trial]
     tally: list[tuple[str, int]]
     source_sha256: str | None
-    released: Released | None = None  # what it probes, if not the run's own checkpoints
+    released: NamedModels | None = None  # what it probes, if not the run's own checkpoints
 
     @classmethod
     def design(cls, recipe: Recipe, encoder: ClozeEncoder) -> Self:
@@ -64,18 +64,17 @@ class Experiment:
 
     @classmethod
     def read(cls, paths: ExperimentPaths) -> Self:
-        record = read_intact_record(paths.record)
-        if not paths.items.is_file() or file_sha256(paths.items) != record["items_sha256"]:
-            raise UserError(f"{paths.items} is missing or was edited. Restore it, or start anew with --name.")
+        record = ExperimentRecord.read(paths.record)
+        record.require_items(paths)
         return cls(
-            FactSettings(**record["facts"]),
-            TrialSettings(**record["trials"]),
-            record["batch_size"],
+            from_stored(FactSettings, record.facts, paths.record),
+            from_stored(TrialSettings, record.trials, paths.record),
+            record.batch_size,
             read_items(paths.items),
-            [Trial(**trial) for trial in record["plan"]],
-            [(description, count) for description, count in record["tally"]],
-            record["source_sha256"],
-            Released(**record["released"]) if record["released"] else None,
+            [Trial(**trial.model_dump()) for trial in record.plan],
+            record.tally,
+            record.source_sha256,
+            record.released,
         )
 
     def write(self, paths: ExperimentPaths) -> None:
@@ -83,19 +82,18 @@ class Experiment:
             paths.record.unlink(missing_ok=True)
             paths.cooccurrence_record.unlink(missing_ok=True)
         write_items(paths.items, self.items)
-        record = {
-            "facts": self.facts.model_dump(),
-            "trials": self.settings.model_dump(),
-            "batch_size": self.batch_size,
-            "tally": self.tally,
-            "source_sha256": self.source_sha256,
-            "items_sha256": file_sha256(paths.items),
-            "packages": package_versions(),
-            "parts": len(self.parts),
-            "released": self.released and self.released.model_dump(mode="json"),
-            "plan": [asdict(trial) for trial in self.trials],
-        }
-        write_record(paths.record, record)
+        ExperimentRecord(
+            facts=as_stored(self.facts),
+            trials=as_stored(self.settings),
+            batch_size=self.batch_size,
+            tally=self.tally,
+            source_sha256=self.source_sha256,
+            items_sha256=file_sha256(paths.items),
+            packages=package_versions(),
+            parts=len(self.parts),
+            released=self.released,
+            plan=[PlannedTrial(**asdict(trial)) for trial in self.trials],
+        ).write(paths.record)
 
     def background_rows(self, corpus: Corpus, number: int) -> Batch:
         return corpus.background_batch(self.settings.seed, number, self.batch_size - self.settings.premises)
@@ -111,13 +109,6 @@ class Experiment:
                 trials[i : i + _MOST_TRIALS_IN_A_PART] for i in range(0, len(trials), _MOST_TRIALS_IN_A_PART)
             ]
         return parts
-
-
-def with_experiment(recipe: Recipe, paths: ExperimentPaths) -> Recipe:
-    """With the facts and trials of a stored experiment on the run's own checkpoints."""
-    if not paths.record.is_file() or (experiment := Experiment.read(paths)).released:
-        return recipe
-    return recipe.model_copy(update={"facts": experiment.facts, "trials": experiment.settings})
 
 
 def design_unless_stored(

@@ -4,23 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from analysis.store.experiment import CooccurrenceRecord, NamedModels
 from analysis.store.hashes import file_sha256
-from analysis.store.parts import read_cooccurrence, read_step
+from analysis.store.parts import read_cooccurrence, read_parts
 from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
-from analysis.store.records import write_record
-from dsprobe.checkpoints.inspection import Released, inspect_series
+from dsprobe.checkpoints.inspection import inspect_series
 from dsprobe.corpus.build import make_store
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.intervene.cooccurrence import write_cooccurrence
-from dsprobe.intervene.experiment import Experiment, design_unless_stored, require_unchanged, with_experiment
+from dsprobe.intervene.experiment import Experiment, design_unless_stored, require_unchanged
 from dsprobe.objectives.batches import Corpus
 from dsprobe.runs.changes import differences
 from dsprobe.runs.corpus import locate_corpus
-from dsprobe.runs.manifest import Manifest, mark_as_newest, require_checkpoints
+from dsprobe.runs.manifest import mark_as_newest, require_checkpoints, stored_recipe, with_settings_of
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.options import RunOptions
 from dsprobe.settings.recipe import Recipe
 from dsprobe.settings.recipe_files import load_recipe
+from dsprobe.settings.stored import from_stored
 
 _FOR_MODELS: dict[str, Any] = {
     "facts": True,
@@ -39,17 +40,16 @@ def prepare_experiment(
         _prepare_released(options, run, paths, models, stored)
     else:
         _prepare_own(options, run, paths)
-    for step in paths.started_steps():
-        read_step(run, paths, step, columns=[])  # New parts must not join damaged or outdated ones.
+    read_parts(
+        run, paths, paths.started_steps(), columns=[]
+    )  # New parts must not join damaged or outdated ones.
     mark_as_newest(run)
 
 
 def _prepare_own(options: RunOptions, run: RunPaths, paths: ExperimentPaths) -> None:
     require_checkpoints(run)
     # A new experiment is a variation on the main one.
-    base = with_experiment(
-        with_experiment(Manifest.read(run).recipe, run.experiment(DEFAULT_EXPERIMENT)), paths
-    )
+    base = with_settings_of(with_settings_of(stored_recipe(run), run.experiment(DEFAULT_EXPERIMENT)), paths)
     recipe = _apply(options, base, {"facts": True, "trials": True}, "facts.* and trials.*")
     if not run.tokens.is_dir():
         raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare --run {run.root}`.")
@@ -58,7 +58,7 @@ def _prepare_own(options: RunOptions, run: RunPaths, paths: ExperimentPaths) -> 
         experiment.write(paths)
     if not read_cooccurrence(paths):
         write_cooccurrence(paths.cooccurrence, Experiment.read(paths).items, corpus.store, corpus.tokenizer)
-        write_record(paths.cooccurrence_record, {"sha256": file_sha256(paths.cooccurrence)})
+        CooccurrenceRecord(sha256=file_sha256(paths.cooccurrence)).write(paths.cooccurrence_record)
 
 
 def _prepare_released(
@@ -71,7 +71,7 @@ def _prepare_released(
     if stored and not stored.released:
         raise UserError(f"{paths.root} probes the run's own checkpoints. Give the models another --name.")
     before = stored.released if stored else None
-    base = before.recipe if before else load_recipe("released")
+    base = from_stored(Recipe, before.recipe, paths.record) if before else load_recipe("released")
     recipe = _apply(
         options, base, _FOR_MODELS, "facts.*, trials.*, corpus.*, the tokenizer, rows' and Adam's"
     )
@@ -100,7 +100,7 @@ def _prepare_released(
         mark_as_newest(run)  # From here on the folder is a run, even if this is killed.
         reusable_stores = [each.tokens for each in run.experiments()]
         make_store(paths.tokens, sources, recipe.corpus, tokenizer, reusable_stores)
-    Corpus.open(paths.tokens, recipe, released.objective)  # Cuts it into rows, once, before ranks share it.
+    Corpus.open(paths.tokens, recipe, released.objective)  # type: ignore[arg-type]
     replace(experiment, released=released).write(paths)
 
 
@@ -111,10 +111,12 @@ def _apply(options: RunOptions, base: Recipe, allowed: dict[str, Any], in_words:
     return recipe
 
 
-def _defining(released: Released, started: Released) -> dict[str, Any]:
+def _defining(released: NamedModels, started: NamedModels) -> dict[str, Any]:
     """A series may grow, but the models that it was started with stay."""
     steps = {entry.step for entry in started.models}
-    settings = released.recipe.model_dump(include={"corpus", "training"}, exclude={"corpus": {"sources"}})
+    settings = Recipe(**released.recipe).model_dump(
+        include={"corpus", "training"}, exclude={"corpus": {"sources"}}
+    )
     return settings | {
         "the tokenizer": released.vocabulary_sha256[:12],
         "the corpus": [source["content"][-12:] for source in released.sources],

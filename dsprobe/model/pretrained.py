@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from transformers import AutoConfig, PretrainedConfig
 
+from analysis.store.checkpoint import verify_checkpoint
 from analysis.store.hashes import file_sha256, json_sha256
 from analysis.store.paths import CHECKPOINT_RECORD
 from dsprobe.inputs.hub import open_pretrained
-from dsprobe.runs.manifest import verify_checkpoint
 from dsprobe.runtime.errors import UserError
 
 MODEL_FIX = "Give --model a hub name, or a folder that transformers saved."

@@ -10,8 +10,9 @@ from typing import Any
 
 from torch import Tensor
 
-from analysis.store.paths import CHECKPOINT_RECORD, RunPaths
-from analysis.store.records import read_record
+from analysis.store.checkpoint import read_checkpoint_record
+from analysis.store.manifest import Manifest, Start
+from analysis.store.paths import RunPaths
 from dsprobe.checkpoints.own import load_checkpoint, save_checkpoint
 from dsprobe.checkpoints.training_state import initial_state
 from dsprobe.engine.config import MICRO_BATCH, Config, resolve
@@ -25,19 +26,20 @@ from dsprobe.objectives.losses import batch_losses
 from dsprobe.pretrain.held_out import held_out_metrics
 from dsprobe.pretrain.metrics import RunningLosses, append_metrics, drop_metrics_from, status_line
 from dsprobe.pretrain.resume import latest_save, prune_resume_points
-from dsprobe.runs.manifest import Manifest, package_versions
+from dsprobe.runs.manifest import package_versions, read_manifest, stored_recipe
 from dsprobe.runtime.console import progress, say
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.ranks import Ranks
 from dsprobe.runtime.signals import Stopped, stopping_when_ready
+from dsprobe.settings.recipe import Recipe
 
 
 def train(run: RunPaths, ranks: Ranks) -> None:
     """Train a prepared run from its last save to its end."""
-    manifest = Manifest.read(run)
-    recipe, steps = manifest.recipe, manifest.recipe.training.steps
+    manifest, recipe = read_manifest(run), stored_recipe(run)
+    steps = recipe.training.steps
     latest = latest_save(run, manifest.checkpoint_steps)
-    if latest and latest[0] == steps:
+    if latest and latest.step == steps:
         say(f"Pre-training is complete ({steps:,} steps).")
         return
 
@@ -46,17 +48,16 @@ def train(run: RunPaths, ranks: Ranks) -> None:
         resolve(manifest.deepspeed_config, recipe.training, ranks.count), recipe.engine.fallback
     )
     model = new_bert(recipe.model, corpus.tokenizer, recipe.seed)
-    state = load_checkpoint(latest[1], latest[0]) if latest else initial_state(model)
-    running = (
-        RunningLosses.resumed(read_record(latest[1] / CHECKPOINT_RECORD)["window"], ranks)
-        if latest
-        else RunningLosses()
-    )
+    if latest:
+        state = load_checkpoint(latest.folder, latest.step)
+        running = RunningLosses.resumed(read_checkpoint_record(latest.folder).window, ranks)
+    else:
+        state, running = initial_state(model), RunningLosses()
     with ranks.process_group(), start_engine(model, config) as engine:
         load_state(engine, state)
         done = state.step
         del state
-        training = _Training(run, manifest, corpus, engine, config, ranks)
+        training = _Training(run, manifest, recipe, corpus, engine, config, ranks)
         training.begin(done, is_new=not latest)
         status = training.go_on(done, running)
     say(f"Pre-trained to step {steps:,}{status}.")
@@ -81,14 +82,18 @@ def train_step(
 
 @dataclass(frozen=True)
 class _Training:
+    """A run on its engine, from one start to the next stop."""
+
     run: RunPaths
     manifest: Manifest
+    recipe: Recipe
     corpus: Corpus
     engine: Engine
     config: Config
     ranks: Ranks
 
     def begin(self, done: int, is_new: bool) -> None:
+        """Record this start. A new run also logs and saves step 0."""
         if self.ranks.is_first:
             drop_metrics_from(self.run, 0 if is_new else done + 1)
             self._record_start(done)
@@ -97,7 +102,8 @@ class _Training:
             self._save(self.run.checkpoint(0), RunningLosses())
 
     def go_on(self, done: int, running: RunningLosses) -> str:
-        recipe, training = self.manifest.recipe, self.manifest.recipe.training
+        """Take every step after `done`. Returns the last status line."""
+        recipe, training = self.recipe, self.recipe.training
         status, saved_at = "", time.monotonic()
         with progress("Pre-training", training.steps, done) as advance, stopping_when_ready() as stop:
             for step, batch in self._batches(done + 1):
@@ -125,7 +131,7 @@ class _Training:
 
     def _batches(self, first: int) -> Iterator[tuple[int, Batch]]:
         """Each is made while the one before it is trained on."""
-        recipe = self.manifest.recipe
+        recipe = self.recipe
         make = partial(self.corpus.training_batch, recipe.seed, rows=recipe.training.batch_size)
         with ThreadPoolExecutor(1) as maker:
             coming = maker.submit(make, first)
@@ -134,36 +140,41 @@ class _Training:
                 yield step, batch
 
     def _log(self, step: int, running: RunningLosses, is_evaluated: bool) -> str:
-        metrics = {"step": step, **running.close(self.ranks)}
+        metrics = {"step": step, **running.means(self.ranks)}
         _require_progress(metrics, self.config)
         if is_evaluated:
-            rows, micro_batch = self.manifest.recipe.training.held_out_rows, self.config[MICRO_BATCH]
+            rows, micro_batch = self.recipe.training.held_out_rows, self.config[MICRO_BATCH]
             metrics |= held_out_metrics(self.engine.model, self.corpus, rows, micro_batch, self.ranks)
         if self.ranks.is_first:
             append_metrics(self.run, metrics)
         return status_line(metrics)
 
     def _save(self, folder: Path, running: RunningLosses) -> None:
-        # With the running losses, so that a resumed run logs what an unbroken one does.
-        state, record = (
-            read_state(self.engine),
-            self.manifest.provenance() | {"window": running.totals(self.ranks)},
-        )
+        state, totals = read_state(self.engine), running.totals(self.ranks)
         if self.ranks.is_first:
-            save_checkpoint(folder, state, self.engine.model.config, self.corpus.tokenizer, record)
+            model, manifest = self.engine.model, self.manifest
+            save_checkpoint(
+                folder,
+                state,
+                model.config,
+                self.corpus.tokenizer,
+                manifest.recipe,
+                manifest.corpus.sha256,
+                totals,
+            )
             prune_resume_points(self.run, keep=folder)
 
     def _record_start(self, step: int) -> None:
         manifest, config, count = self.manifest, self.config, self.ranks.count
-        engine = describe(config)
-        start = {"step": step, "ranks": count, **engine, "config": config, "packages": package_versions()}
-        manifest.model_copy(update={"starts": [*manifest.starts, start]}).write(self.run)
-        asked = describe(resolve(manifest.deepspeed_config, manifest.recipe.training, count))
-        swapped = " and ".join(asked[part] for part in asked if asked[part] != engine[part])
+        used = describe(config)
+        start = Start(step=step, ranks=count, **used, config=config, packages=package_versions())
+        manifest.model_copy(update={"starts": [*manifest.starts, start]}).write(self.run.manifest)
+        asked = describe(resolve(manifest.deepspeed_config, self.recipe.training, count))
+        replaced = " and ".join(asked[part] for part in asked if asked[part] != used[part])
         say(
-            f"{'Resuming at' if step else 'Starting from'} step {step:,} on {count} x {engine['device']}: "
-            f"{engine['precision']}, ZeRO-{config['zero_optimization']['stage']}, {engine['optimizer']}"
-            + (f" (in place of {swapped}; --set engine.fallback=false insists)." if swapped else ".")
+            f"{'Resuming at' if step else 'Starting from'} step {step:,} on {count} x {start.device}: "
+            f"{start.precision}, ZeRO-{config['zero_optimization']['stage']}, {start.optimizer}"
+            + (f" (in place of {replaced}; --set engine.fallback=false insists)." if replaced else ".")
         )
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from analysis.store.atomic import replacing
+from analysis.store.checkpoint import LossTotals
 from analysis.store.metrics import read_metrics
 from analysis.store.paths import RunPaths
 from dsprobe.objectives.batches import Batch
@@ -17,11 +18,11 @@ from dsprobe.objectives.losses import Losses
 from dsprobe.runtime.devices import device
 from dsprobe.runtime.ranks import Ranks
 
-_COUNTS = ("targets", "rows", "skipped_steps")
-
 
 @dataclass
 class RunningLosses:
+    """Totals over the steps since the last line of metrics."""
+
     # MLM loss, SOP loss and SOP hits, kept on the device so that a step does not wait for it.
     sums: Tensor = field(default_factory=lambda: torch.zeros(3, dtype=torch.float64, device=device()))
     targets: int = 0
@@ -32,10 +33,10 @@ class RunningLosses:
     opened: float = field(default_factory=time.perf_counter)
 
     @classmethod
-    def resumed(cls, totals: dict[str, Any], ranks: Ranks) -> Self:
-        running = cls(**{name: totals[name] for name in _COUNTS})
+    def resumed(cls, totals: LossTotals, ranks: Ranks) -> Self:
+        running = cls(targets=totals.targets, rows=totals.rows, skipped_steps=totals.skipped_steps)
         if ranks.is_first:
-            running.sums += running.sums.new_tensor([float(total) for total in totals["sums"]])
+            running.sums += running.sums.new_tensor([float(total) for total in totals.sums])
         return running
 
     def add_losses(self, losses: Losses) -> None:
@@ -48,16 +49,17 @@ class RunningLosses:
         self.targets += batch.target_count
         self.rows += len(batch)
         self.timed_tokens += int(batch.lengths.sum())
-        self.skipped_steps += not applied
+        if not applied:
+            self.skipped_steps += 1
         self.rate = rate
 
-    def totals(self, ranks: Ranks) -> dict[str, Any]:
-        """A collective. The sums are text, since JSON has no NaN."""
+    def totals(self, ranks: Ranks) -> LossTotals:
+        """Over all ranks, for a checkpoint. Every rank has to call it."""
         sums = [repr(total) for total in ranks.sum(self.sums.clone()).tolist()]
-        return {"sums": sums, **{name: getattr(self, name) for name in _COUNTS}}
+        return LossTotals(sums=sums, targets=self.targets, rows=self.rows, skipped_steps=self.skipped_steps)
 
-    def close(self, ranks: Ranks) -> dict[str, float]:
-        """A collective."""
+    def means(self, ranks: Ranks) -> dict[str, float]:
+        """The means over all ranks, for a line of metrics. Every rank has to call it."""
         if not self.rows:
             return {}
         mlm, sop, sop_correct = ranks.sum(self.sums).tolist()

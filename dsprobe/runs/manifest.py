@@ -1,87 +1,75 @@
-"""run.json, and the checkpoints that it vouches for."""
+"""A run's stored settings, and the checkpoints that belong to them."""
 
 import importlib.metadata
 import re
 from pathlib import Path
-from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-
-from analysis.store.hashes import file_sha256
-from analysis.store.paths import CHECKPOINT_RECORD, RunPaths
-from analysis.store.records import read_intact_record, read_record, write_record
+from analysis.errors import UserError
+from analysis.store.checkpoint import read_checkpoint_record
+from analysis.store.experiment import ExperimentRecord
+from analysis.store.manifest import Manifest
+from analysis.store.paths import CHECKPOINT_RECORD, ExperimentPaths, RunPaths
+from analysis.store.records import Record
 from dsprobe.runs.changes import differences
-from dsprobe.runtime.errors import UserError
-from dsprobe.settings.overrides import describe_invalid
-from dsprobe.settings.recipe import Recipe
+from dsprobe.settings.recipe import FactSettings, Recipe, TrialSettings
+from dsprobe.settings.stored import from_stored
 
 _PACKAGES = ("dsprobe", "deepspeed", "torch", "transformers", "tokenizers", "accelerate", "nltk", "numpy")
 
 
-class Manifest(BaseModel):
-    """run.json. That of a run which only fine-tunes or probes other models holds just its version."""
+def read_manifest(run: RunPaths) -> Manifest:
+    manifest = Manifest.find(run)
+    if not manifest:
+        raise UserError(f"{run.root} has no pre-training. Name another --run, or a model with --model.")
+    return manifest
 
-    model_config = ConfigDict(frozen=True)
 
-    recipe: Recipe
-    checkpoint_steps: list[int]
-    corpus: dict[str, Any]
-    deepspeed_config: dict[str, Any]  # as the user wrote it
-    starts: list[dict[str, Any]] = []  # how each stretch of pre-training ran
+def stored_recipe(run: RunPaths) -> Recipe:
+    return from_stored(Recipe, read_manifest(run).recipe, run.manifest)
 
-    @classmethod
-    def read(cls, run: RunPaths) -> Self:
-        if not (manifest := cls.find(run)):
-            raise UserError(f"{run.root} has no pre-training. Name another --run, or a model with --model.")
-        return manifest
 
-    @classmethod
-    def find(cls, run: RunPaths) -> Self | None:
-        if not run.manifest.is_file() or set(record := read_record(run.manifest)) <= {
-            "format_version",
-            "checksum",
-        }:
-            return None
-        try:
-            return cls.model_validate(record)
-        except ValidationError as error:
-            raise UserError(
-                f"{run.manifest} is damaged: {describe_invalid(error)} Restore it from a copy."
-            ) from None
-
-    def write(self, run: RunPaths) -> None:
-        write_record(run.manifest, self.model_dump(mode="json"))
-
-    def provenance(self) -> dict[str, Any]:
-        """What a checkpoint records of its run."""
-        return {"recipe": self.recipe.model_dump(mode="json"), "corpus_sha256": self.corpus["sha256"]}
-
-    def require_own_checkpoints(self, run: RunPaths) -> None:
-        saved = run.saved_steps()
-        if gaps := [
-            step for step in self.checkpoint_steps if step not in saved and step < max(saved, default=0)
-        ]:
-            raise UserError(
-                f"{run.checkpoint(gaps[0])} is missing. Restore it from a copy, or move the later ones out "
-                "and pre-train again. To probe only some checkpoints, give their folders to --model."
-            )
-        folders = [(step, run.checkpoint(step)) for step in saved]
-        for step, folder in folders + [(step, run.resume_point(step)) for step in run.resume_steps()]:
-            record = read_intact_record(folder / CHECKPOINT_RECORD)
-            if record["step"] != step:
-                raise UserError(
-                    f"{folder} is a duplicate of the checkpoint of step {record['step']}. Move it out."
-                )
-            changed = differences(Recipe(**record["recipe"]).defining(), self.recipe.defining())
-            if changed or record["corpus_sha256"] != self.corpus["sha256"]:
-                reason = changed[0] if changed else "its corpus differs"
-                raise UserError(f"{folder} is from another run ({reason}). Move it out.")
+def with_settings_of(recipe: Recipe, experiment: ExperimentPaths) -> Recipe:
+    """The recipe with that experiment's facts and trials, if it probes the run's own checkpoints."""
+    if not experiment.record.is_file():
+        return recipe
+    record = ExperimentRecord.read(experiment.record)
+    if record.released:
+        return recipe
+    facts = from_stored(FactSettings, record.facts, experiment.record)
+    trials = from_stored(TrialSettings, record.trials, experiment.record)
+    return recipe.model_copy(update={"facts": facts, "trials": trials})
 
 
 def require_checkpoints(run: RunPaths) -> None:
-    Manifest.read(run).require_own_checkpoints(run)
+    require_own_checkpoints(run)
     if not run.saved_steps():
         raise UserError(f"{run.root} has no checkpoint yet. Run `dsprobe pretrain --run {run.root}` first.")
+
+
+def require_own_checkpoints(run: RunPaths) -> None:
+    """Those that are there have no gap between them, and are from this run's settings and corpus."""
+    manifest, recipe, saved = read_manifest(run), stored_recipe(run), run.saved_steps()
+    gaps = [step for step in manifest.checkpoint_steps if step not in saved and step < max(saved, default=0)]
+    if gaps:
+        raise UserError(
+            f"{run.checkpoint(gaps[0])} is missing. Restore it from a copy, or move the later ones out "
+            "and pre-train again. To probe only some checkpoints, give their folders to --model."
+        )
+    for step in saved:
+        _require_own(run.checkpoint(step), step, recipe, manifest.corpus.sha256)
+    for step in run.resume_steps():
+        _require_own(run.resume_point(step), step, recipe, manifest.corpus.sha256)
+
+
+def _require_own(folder: Path, step: int, recipe: Recipe, corpus_sha256: str) -> None:
+    record = read_checkpoint_record(folder)
+    if record.step != step:
+        raise UserError(f"{folder} is a duplicate of the checkpoint of step {record.step}. Move it out.")
+    its_recipe = from_stored(Recipe, record.recipe, folder / CHECKPOINT_RECORD)
+    changes = differences(its_recipe.defining(), recipe.defining())
+    if changes or record.corpus_sha256 != corpus_sha256:
+        reason = changes[0] if changes else "its corpus differs"
+        raise UserError(f"{folder} is from another run ({reason}). Move it out.")
 
 
 def mark_as_newest(run: RunPaths) -> None:
@@ -89,19 +77,7 @@ def mark_as_newest(run: RunPaths) -> None:
     if run.manifest.is_file():
         run.manifest.touch()
     else:
-        write_record(run.manifest, {})
-
-
-def verify_checkpoint(folder: Path) -> dict[str, Any]:
-    """Its record, once every file has the hash that it was saved with."""
-    record = read_intact_record(folder / CHECKPOINT_RECORD)
-    for name, sha256 in record["sha256"].items():
-        if not (folder / name).is_file() or file_sha256(folder / name) != sha256:
-            raise UserError(
-                f"{folder / name} is missing or has changed since it was saved. "
-                "Restore it from a copy, or move this checkpoint and any later ones out of the run."
-            )
-    return record
+        Record().write(run.manifest)
 
 
 def require_plain_name(name: str) -> str:

@@ -5,15 +5,18 @@ from functools import partial
 from pathlib import Path
 
 from analysis.report.finetuning_results import load_series
+from analysis.store.checkpoint import OPTIMIZER_FILE, read_checkpoint_record, verify_checkpoint
 from analysis.store.columns import OBSERVATION_COLUMNS
+from analysis.store.experiment import ExperimentRecord
+from analysis.store.finetuning import FinetuneRecord, FinetuneResultsRecord
 from analysis.store.hashes import file_sha256, require_sealed
+from analysis.store.manifest import Manifest
 from analysis.store.metrics import read_metrics
-from analysis.store.parts import read_cooccurrence, read_step
-from analysis.store.paths import CHECKPOINT_RECORD, ExperimentPaths, FinetunePaths, RunPaths
-from analysis.store.records import read_intact_record, read_record
+from analysis.store.parts import read_cooccurrence, read_parts
+from analysis.store.paths import ExperimentPaths, FinetunePaths, RunPaths
 from dsprobe.corpus.spans import require_whole_spans
 from dsprobe.corpus.store import TokenStore
-from dsprobe.runs.manifest import Manifest, verify_checkpoint
+from dsprobe.runs.manifest import require_own_checkpoints
 from dsprobe.runtime.console import progress
 from dsprobe.runtime.errors import UserError
 
@@ -29,9 +32,6 @@ def verify_run(run: RunPaths) -> str:
                 check()
             except UserError as error:
                 faults.append(str(error))
-            except (LookupError, TypeError, ValueError):
-                if not faults:  # Otherwise it stumbled on a record that is already known to be damaged.
-                    raise
             advance(1, "")
     if faults := list(dict.fromkeys(faults)):
         raise UserError("\n".join([f"{run.root} has {len(faults)} fault(s):", *faults]))
@@ -42,12 +42,11 @@ def verify_run(run: RunPaths) -> str:
 
 
 def _checks(run: RunPaths) -> Iterator[Check]:
-    yield partial(read_intact_record, run.manifest)
     if manifest := Manifest.find(run):
         yield partial(read_metrics, run)
-        yield partial(_check_store, run.tokens, manifest.corpus["sha256"])
-        yield from (partial(_check_source, run, source) for source in manifest.corpus["sources"])
-        yield partial(manifest.require_own_checkpoints, run)
+        yield partial(_check_store, run.tokens, manifest.corpus.sha256)
+        yield from (partial(_check_source, run, source) for source in manifest.corpus.sources)
+        yield partial(require_own_checkpoints, run)
         yield partial(_check_none_lost, run, manifest)
     folders = [*map(run.checkpoint, run.saved_steps()), *map(run.resume_point, run.resume_steps())]
     yield from (partial(verify_checkpoint, folder) for folder in folders)
@@ -58,7 +57,7 @@ def _checks(run: RunPaths) -> Iterator[Check]:
 
 def _check_store(folder: Path, sha256: str | None = None) -> None:
     store = TokenStore.open(folder, thorough=True)
-    if sha256 not in (None, store.record["sha256"]):
+    if sha256 not in (None, store.record.sha256):
         raise UserError(f"{folder} is not the corpus that this run was started on. Restore it from a copy.")
     require_whole_spans(store)
 
@@ -76,29 +75,27 @@ def _check_none_lost(run: RunPaths, manifest: Manifest) -> None:
     last_saved = max(run.saved_steps(), default=-1)
     if lost := [step for step in manifest.checkpoint_steps if last_saved < step <= reached]:
         raise UserError(f"{run.checkpoint(lost[0])} is missing. Restore it, or run `dsprobe pretrain` again.")
-    weights = {
-        read_record(run.checkpoint(step) / CHECKPOINT_RECORD)["sha256"]["optimizer.safetensors"]
-        for step in run.saved_steps()
+    moments = {
+        read_checkpoint_record(run.checkpoint(step)).sha256[OPTIMIZER_FILE] for step in run.saved_steps()
     }
-    if len(weights) < len(run.saved_steps()):
+    if len(moments) < len(run.saved_steps()):
         raise UserError(f"Two checkpoints of {run.root} are duplicates: no update came between them.")
 
 
 def _check_experiment(run: RunPaths, paths: ExperimentPaths) -> None:
-    record = read_intact_record(paths.record)
-    if not paths.items.is_file() or file_sha256(paths.items) != record["items_sha256"]:
-        raise UserError(f"{paths.items} is missing or was edited. Restore it.")
+    record = ExperimentRecord.read(paths.record)
+    record.require_items(paths)
     read_cooccurrence(paths)
-    if record["released"]:
+    if record.released:
         _check_store(paths.tokens)
     for step in paths.started_steps():
-        read_step(run, paths, step, list(OBSERVATION_COLUMNS))
+        read_parts(run, paths, [step], list(OBSERVATION_COLUMNS))
 
 
 def _check_job(paths: FinetunePaths) -> None:
-    read_intact_record(paths.record)
+    FinetuneRecord.read(paths.record)
     if paths.model.is_dir():
-        sealed = read_intact_record(paths.model / paths.SEAL)["files"]
+        sealed = FinetuneResultsRecord.read(paths.model / paths.SEAL).files
         require_sealed(
             paths.root, sealed, "Restore it, or delete that fine-tuning and run it again.", thorough=True
         )

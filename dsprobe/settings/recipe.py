@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from analysis.store.records import defining_settings
+from analysis.store.manifest import defining_settings
 
 GENERATED_WORLD = "generated-world"
 LEAP_OF_THOUGHT = "leap-of-thought"

@@ -23,7 +23,7 @@ def test_only_a_blank_line_forces_a_break():
 
 def test_short_documents_are_counted_and_never_paired(make_corpus, tokenizer):
     corpus = make_corpus(["w1 w2!", "", " ".join(["w3"] * 99), "Zebra\n\nw4!", "w5! w6!"])
-    assert corpus.store.record["counts"] == {
+    assert corpus.store.record.counts.model_dump() == {
         "documents": 5,
         "sentences": 5,
         "tokens": 108,
@@ -39,7 +39,7 @@ def test_workers_give_the_store_of_one_process(make_corpus, monkeypatch):
     monkeypatch.setattr(encode, "CHUNK_CHARACTERS", 200)
     monkeypatch.setattr(encode, "usable_cores", lambda: 2)
     together = make_corpus(documents).store
-    assert together.record["sha256"] == alone.record["sha256"]
+    assert together.record.sha256 == alone.record.sha256
     assert np.array_equal(together.tokens, alone.tokens)
 
 

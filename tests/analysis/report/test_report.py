@@ -1,5 +1,4 @@
 import html
-import json
 import re
 import shutil
 import sys
@@ -9,6 +8,7 @@ import pytest
 
 import analysis
 from analysis.report.findings import with_interval
+from analysis.store.manifest import Manifest
 from tests.support import TINY, checkpoint, contents, execute, observations, refusal, succeeds
 
 FIGURES = [
@@ -87,10 +87,12 @@ def test_a_trend_says_when_its_periods_are_not_the_planned_ones(run_copy):
 
 
 def test_the_report_lists_a_new_start_only_where_the_engine_changed(run_copy):
-    manifest = json.loads((run_copy / "run.json").read_text())
-    (first,) = manifest["starts"]
-    manifest["starts"] += [first | {"step": 10}, first | {"step": 20, "ranks": 2}]
-    (run_copy / "run.json").write_text(json.dumps(manifest))
+    manifest = Manifest.read(run_copy / "run.json")
+    (first,) = manifest.starts
+    manifest.starts.extend(
+        first.model_copy(update=start) for start in [{"step": 10}, {"step": 20, "ranks": 2}]
+    )
+    manifest.write(run_copy / "run.json")
     succeeds("report", run_copy)
     assert re.findall(r"From step (\d+)</td><td>(\d)", page(run_copy)) == [("0", "1"), ("20", "2")]
 
@@ -135,9 +137,9 @@ def test_a_run_probed_only_in_part_at_step_0_claims_nothing(run_copy):
 def test_a_thin_design_gives_its_reasons_and_text_stays_text(run_copy):
     shutil.rmtree(run_copy / "interventions")
     succeeds("intervene", "--run", run_copy, "--set", "facts.sample=3", "trials.backgrounds=1")
-    manifest = json.loads((run_copy / "run.json").read_text())
-    manifest["recipe"]["corpus"]["sources"] = ["<b>{{ 0 }}.txt"]
-    (run_copy / "run.json").write_text(json.dumps(manifest))
+    manifest = Manifest.read(run_copy / "run.json")
+    manifest.recipe["corpus"]["sources"] = ["<b>{{ 0 }}.txt"]
+    manifest.write(run_copy / "run.json")
     succeeds("report", run_copy)
     assert "There are no intervals: they need 5 classes" in page(run_copy)
     assert "hold for that background only" in page(run_copy)

@@ -1,0 +1,78 @@
+"""experiment.json: an experiment's settings and trials, and the checkpoints that it probes."""
+
+from analysis.errors import UserError
+from analysis.store.checkpoint import WEIGHTS_FILE, read_checkpoint_record
+from analysis.store.hashes import file_sha256
+from analysis.store.paths import ExperimentPaths, RunPaths
+from analysis.store.records import Fields, Record, Settings
+from analysis.store.tokens import SourceIdentity
+
+
+class ProbedCheckpoint(Fields):
+    name: str  # in the observations' `model` column
+    place: str  # a folder or a hub name that opens it
+    step: int | None  # None for a lone model that does not say it
+    optimizer_state: str  # saved, estimated or fresh
+    weights_sha256: str
+    sha256: str  # of its weights and any moments that are used
+
+
+class NamedModels(Fields):
+    """Models that were given with --model. Having no run of their own, they bring what a manifest would."""
+
+    recipe: Settings
+    objective: str
+    vocabulary_sha256: str
+    models: list[ProbedCheckpoint]  # in the order of their steps
+    sources: list[SourceIdentity]  # of the corpus
+
+
+class PlannedTrial(Fields):
+    number: int
+    background: int
+    items: list[int]  # rows of items.csv
+    arms: list[str]
+
+
+class ExperimentRecord(Record):
+    facts: Settings
+    trials: Settings
+    batch_size: int
+    tally: list[tuple[str, int]]  # each filter of the facts, and how many it left
+    source_sha256: str | None  # of the facts, if they are a file
+    items_sha256: str
+    packages: dict[str, str]
+    parts: int  # files of observations for each checkpoint
+    released: NamedModels | None  # None if it probes the run's own checkpoints
+    plan: list[PlannedTrial]
+
+    def require_items(self, paths: ExperimentPaths) -> None:
+        if not paths.items.is_file() or file_sha256(paths.items) != self.items_sha256:
+            raise UserError(f"{paths.items} is missing or was edited. Restore it, or start anew with --name.")
+
+
+class CooccurrenceRecord(Record):
+    """cooccurrence.json, which is written after the counts."""
+
+    sha256: str  # of cooccurrence.csv
+
+
+def probed_checkpoints(run: RunPaths, record: ExperimentRecord) -> dict[int, ProbedCheckpoint]:
+    """What an experiment probes, by step: the models that it names, or the run's checkpoints so far."""
+    if record.released:
+        return {model.step or 0: model for model in record.released.models}
+    optimizer_state = record.trials["optimizer_state"] or "saved"
+    return {step: _own_checkpoint(run, step, optimizer_state) for step in run.saved_steps()}
+
+
+def _own_checkpoint(run: RunPaths, step: int, optimizer_state: str) -> ProbedCheckpoint:
+    record = read_checkpoint_record(run.checkpoint(step))
+    model, seed = record.recipe["model"], record.recipe["seed"]
+    return ProbedCheckpoint(
+        name=f"bert-{model['layers']}x{model['hidden_size']}-seed{seed}",
+        place=str(run.checkpoint(step).absolute()),
+        step=step,
+        optimizer_state=optimizer_state,
+        weights_sha256=record.sha256[WEIGHTS_FILE],
+        sha256=record.state_sha256,
+    )

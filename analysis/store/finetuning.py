@@ -1,0 +1,47 @@
+"""The records of one fine-tuning: one model, one seed, and with or without the examples' contexts."""
+
+from typing import Any
+
+from analysis.store.hashes import Seals
+from analysis.store.records import Fields, Record, Settings
+
+
+class SetSummary(Fields):
+    name: str
+    role: str  # train, eval or transfer
+    source: str
+    examples: int
+
+
+class FinetuneRecord(Record):
+    """settings.json."""
+
+    series: str
+    step: int | None  # of the run's checkpoint that it starts from
+    seed: int
+    endings_only: bool
+    model: str
+    model_fingerprint: str
+    shared: Settings  # by the whole series: the task, its settings, and under `data` each set's hash
+    sets: list[SetSummary]  # the training set first
+    engine: dict[str, Any]
+    packages: dict[str, str]
+
+
+class FinetuneProgress(Fields):
+    step: int = 0
+    epoch_loss: float = 0.0  # summed over the examples of the epoch so far
+
+
+class FinetuneResumeRecord(Record):
+    """In the metadata of resume.safetensors."""
+
+    progress: FinetuneProgress
+    scaler: dict[str, Any]  # fp16's loss scaler
+    sha256: str  # of the tensors
+
+
+class FinetuneResultsRecord(Record):
+    """model/hashes.json, which seals the model, the predictions and the metrics."""
+
+    files: Seals
