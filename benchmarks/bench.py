@@ -11,10 +11,13 @@ import torch
 from torch import Tensor
 from transformers import BertConfig, BertForPreTraining
 
+from dsprobe.corpus.corpus import Corpus
 from dsprobe.engine.config import Config, default_config_path, read_config, resolve
 from dsprobe.engine.hardware import fit_to_machine
 from dsprobe.model.bert import drawing_weights
-from dsprobe.objectives.batches import Batch, Corpus
+from dsprobe.objectives.batches import Batch
+from dsprobe.objectives.pairs import PAIRS
+from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.runtime.devices import device, uses_gpu
 from dsprobe.settings.recipe import Recipe, TrainingSettings
 
@@ -37,6 +40,9 @@ class Bench:
     def corpus(self) -> Corpus:
         return Corpus.open(self.folder / "tokens", Recipe())
 
+    def sampler(self) -> BatchSampler:
+        return BatchSampler(self.corpus(), PAIRS)
+
     def model(self, kind: Any = BertForPreTraining) -> Any:
         layers, width = SIZES[self.size]
         shape = {"hidden_size": width, "num_attention_heads": width // 64, "intermediate_size": 4 * width}
@@ -44,8 +50,8 @@ class Bench:
             return kind(BertConfig(vocab_size=VOCABULARY, num_hidden_layers=layers, **shape))
 
     def batches(self) -> Iterator[Batch]:
-        corpus = self.corpus()
-        return (corpus.training_batch(0, step, self.rows) for step in range(1, 1_000_000))
+        sampler = self.sampler()
+        return (sampler.training_batch(0, step, self.rows) for step in range(1, 1_000_000))
 
     def training_config(self) -> Config:
         """ds_configs/base.json as pre-training has it here, from a loss scale at which no step is skipped."""

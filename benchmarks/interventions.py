@@ -14,6 +14,7 @@ from analysis.store.columns import KINDS
 from benchmarks.bench import Bench, Round, now, seconds_each, stock_inputs
 from dsprobe.checkpoints.own import load_checkpoint, save_checkpoint
 from dsprobe.checkpoints.training_state import initial_state
+from dsprobe.corpus.corpus import Corpus
 from dsprobe.engine.config import ACCUMULATION, MICRO_BATCH, probing_config
 from dsprobe.engine.library import deepspeed
 from dsprobe.engine.update import start_engine
@@ -25,8 +26,9 @@ from dsprobe.intervene.plan import plan_trials
 from dsprobe.intervene.trial import TrialRunner
 from dsprobe.model.parameters import decay_groups
 from dsprobe.model.rows import padded
-from dsprobe.objectives.batches import NO_LABEL, Batch, Corpus
+from dsprobe.objectives.batches import NO_LABEL, Batch
 from dsprobe.objectives.gradients import rows_at_once
+from dsprobe.objectives.pairs import PAIRS
 from dsprobe.pretrain.metrics import RunningLosses
 from dsprobe.runtime.ranks import Ranks, lone_rank
 from dsprobe.settings.recipe import GENERATED_WORLD, FactSettings, TrainingSettings, TrialSettings
@@ -46,8 +48,8 @@ class Design:
 
 @contextmanager
 def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Round]]:
-    corpus, model, folder = bench.corpus(), bench.model(), bench.folder / "checkpoint"
-    encoded_trials, numbers = _encoded_trials(corpus), itertools.count()
+    sampler, model, folder = bench.sampler(), bench.model(), bench.folder / "checkpoint"
+    encoded_trials, numbers = _encoded_trials(sampler.corpus), itertools.count()
     state = initial_state(model)
     moments = {name: torch.full_like(weight, 1e-8) for name, weight in state.weights.items()}
     copies = {moment: {name: each.clone() for name, each in moments.items()} for moment in state.moments}
@@ -55,7 +57,7 @@ def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Rou
         folder,
         replace(state, moments=copies, adam_step=1000),
         model.config,
-        corpus.tokenizer,
+        sampler.corpus.tokenizer,
         {},
         "",
         RunningLosses().totals(Ranks()),
@@ -71,7 +73,7 @@ def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Rou
             """Seconds for a background with its sham, and for each of its trials."""
             started, number = now(), next(numbers)
             background = runner.background(
-                number, corpus.background_batch(0, number, BATCH - PREMISES), PREMISES
+                number, sampler.background_batch(0, number, BATCH - PREMISES), PREMISES
             )
             with_gradient, chosen = now(), list(itertools.islice(encoded_trials, trials))
             for encoded, scores in zip(chosen, runner.run(chosen, background), strict=True):
@@ -82,7 +84,7 @@ def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Rou
 
         def take_round() -> Round:
             started = now()
-            runner = TrialRunner(engine, load_checkpoint(folder, 0), seed=0)
+            runner = TrialRunner(engine, PAIRS, load_checkpoint(folder, 0), seed=0)
             loading = now() - started
             parts = dict(
                 zip(["background", "trial"], work(runner, _TRIALS_TIMED), strict=True), checkpoint=loading
@@ -100,8 +102,8 @@ def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Rou
 @contextmanager
 def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Round]]:
     """For each arm: reload DeepSpeed's checkpoint, update on the whole batch, and score. It has no sham."""
-    corpus, model, folder = bench.corpus(), bench.model(), bench.folder / "native"
-    encoded_trials = _encoded_trials(corpus)
+    sampler, model, folder = bench.sampler(), bench.model(), bench.folder / "native"
+    encoded_trials = _encoded_trials(sampler.corpus)
     with lone_rank():
         rows = rows_at_once(model.to(deepspeed.accelerator.get_accelerator().device_name()))
         config = probing_config(TrainingSettings(), 1e-4)
@@ -109,14 +111,14 @@ def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Ro
         engine, *_ = deepspeed.initialize(model=model, model_parameters=decay_groups(model), config=config)
         # Adam has no state to save before its first update. One full micro-batch also warms the memory up.
         for size in [rows] + [1] * (BATCH // rows - 1):
-            engine.backward(engine(**stock_inputs(corpus.training_batch(0, 1, size))).loss)
+            engine.backward(engine(**stock_inputs(sampler.training_batch(0, 1, size))).loss)
             engine.step()
         engine.save_checkpoint(folder)
         engine.load_checkpoint(folder)
 
         def arm(encoded: EncodedTrial, kind: str) -> None:
             engine.load_checkpoint(folder)
-            background = corpus.background_batch(0, encoded.trial.number, BATCH - PREMISES)
+            background = sampler.background_batch(0, encoded.trial.number, BATCH - PREMISES)
             model.train()
             _update_on_whole_batch(engine, _joined(encoded.premises[kind], background), rows)
             _score(model, encoded)
@@ -150,7 +152,7 @@ def _encoded_trials(corpus: Corpus) -> Iterator[EncodedTrial]:
         ),
     )[: 3 * PREMISES]
     trials = plan_trials(items, TrialSettings(validity=False), "paper")
-    return itertools.cycle([EncodedTrial.of(trial, items, encoder) for trial in trials])
+    return itertools.cycle([EncodedTrial.of(trial, items, PAIRS, encoder) for trial in trials])
 
 
 def _joined(premises: Batch, background: Batch) -> Batch:

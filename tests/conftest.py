@@ -7,8 +7,8 @@ import pytest
 from transformers import BertTokenizer
 
 from dsprobe.corpus.build import make_store
+from dsprobe.corpus.corpus import Corpus
 from dsprobe.corpus.sources import find_sources
-from dsprobe.objectives.batches import Corpus
 from dsprobe.settings.overrides import override
 from dsprobe.settings.recipe import Recipe
 from tests.support import TINY, succeeds

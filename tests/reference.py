@@ -10,12 +10,14 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BertForPreTraining
 
 from analysis.store.paths import RunPaths
-from dsprobe.objectives.batches import Corpus
+from dsprobe.corpus.corpus import Corpus
+from dsprobe.objectives.pairs import PAIRS
+from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.runs.manifest import stored_recipe
 
 
-def open_corpus(run):
-    return Corpus.open(run / "tokens", stored_recipe(RunPaths(run)))
+def open_sampler(run):
+    return BatchSampler(Corpus.open(run / "tokens", stored_recipe(RunPaths(run))), PAIRS)
 
 
 def stock_model_and_adamw(folder, rate):

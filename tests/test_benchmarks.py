@@ -6,13 +6,13 @@ import torch
 
 from benchmarks import pretraining
 from benchmarks.bench import Bench, stock_inputs
-from tests.reference import open_corpus
+from tests.reference import open_sampler
 from tests.support import DEVICE, execute
 
 
 def test_the_baseline_with_its_head_on_targets_has_the_stock_loss(tiny_run):
     model = Bench(tiny_run, None, "tiny").model().eval().to(DEVICE)
-    inputs = stock_inputs(open_corpus(tiny_run).training_batch(0, 1, 4))
+    inputs = stock_inputs(open_sampler(tiny_run).training_batch(0, 1, 4))
     torch.testing.assert_close(pretraining.HeadOnTargets(model)(**inputs)["loss"], model(**inputs).loss)
 
 

@@ -9,18 +9,19 @@ import torch
 from dsprobe.checkpoints.training_state import TrainingState
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.gradients import batch_gradient
+from dsprobe.objectives.objective import Objective
 
 _BIAS_CORRECTION_SPENT = 10_000_000  # steps
 
 
 def estimate_state(
-    model: Any, fresh: TrainingState, batches: Iterable[Batch], clipping: float
+    model: Any, objective: Objective, fresh: TrainingState, batches: Iterable[Batch], clipping: float
 ) -> TrainingState:
     """The second moment is the mean squared gradient, clipped as Adam would see it; the first stays 0."""
     squares = [torch.zeros_like(parameter) for parameter in model.parameters()]
     count = 0
     for count, batch in enumerate(batches, start=1):
-        gradient = batch_gradient(model, batch, batch.target_count, "estimation", count)
+        gradient = batch_gradient(model, objective, batch, batch.target_count, "estimation", count)
         norm = float(torch.nn.utils.get_total_norm(gradient))
         scale = min(clipping / (norm + 1e-6), 1.0) if clipping else 1.0
         torch._foreach_addcmul_(squares, gradient, gradient, value=scale**2)

@@ -10,9 +10,8 @@ from analysis.store.experiment import NamedModels, ProbedCheckpoint
 from analysis.store.hashes import json_sha256
 from dsprobe.checkpoints.named import NamedModel
 from dsprobe.checkpoints.training_state import SavedOptimizer, tensors_sha256
-from dsprobe.corpus.tokenizer import load_tokenizer, open_tokenizer
 from dsprobe.model.pretrained import longest_input
-from dsprobe.objectives.batches import Objective
+from dsprobe.objectives.objective import Objective
 from dsprobe.runtime.console import progress, say
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import MODELS_TOKENIZER, Recipe
@@ -41,7 +40,7 @@ def inspect_series(names: Sequence[str], recipe: Recipe) -> tuple[NamedModels, P
     about: dict[str, Any] = {
         "recipe": as_stored(recipe),
         "sources": [],
-        "objective": objective,
+        "objective": objective.name,
         "vocabulary_sha256": json_sha256(tokenizer.vocab),
     }
     return NamedModels(models=_in_order(entries), **about), tokenizer
@@ -74,7 +73,7 @@ def describe(
 
 def _tokenizer(named: NamedModel, objective: Objective, recipe: Recipe) -> PreTrainedTokenizerBase:
     name = named.home if recipe.model.tokenizer == MODELS_TOKENIZER else recipe.model.tokenizer
-    return open_tokenizer(name) if objective == "causal" else load_tokenizer(name)
+    return objective.open_tokenizer(name)
 
 
 def _require_room(named: NamedModel, model: Any, tokenizer: PreTrainedTokenizerBase, recipe: Recipe) -> None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, BertForPreTraining
 
 from analysis.store.checkpoint import CheckpointRecord
 from analysis.store.paths import CHECKPOINT_RECORD
@@ -15,19 +14,19 @@ from dsprobe.checkpoints import trainer, zero
 from dsprobe.checkpoints.own import load_checkpoint
 from dsprobe.checkpoints.training_state import SavedOptimizer
 from dsprobe.model.pretrained import open_config, open_model
-from dsprobe.objectives.batches import Objective
+from dsprobe.objectives.catalogue import objective_of_model
+from dsprobe.objectives.objective import Objective
+from dsprobe.objectives.pairs import PAIRS
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import Recipe
 from dsprobe.settings.stored import from_stored
 
-_MODEL_CLASSES = {"pairs": BertForPreTraining, "masked": AutoModelForMaskedLM, "causal": AutoModelForCausalLM}
 _ADAM_SETTINGS = {"betas", "eps", "weight_decay", "clipping"}
 _NUMBER = r"\d{1,3}(?:_\d{3})+(?!\d)|\d+(?:\.\d+(?=[km]))?"
 _STEP = re.compile(
     rf"(?:step|checkpoint|ckpt|iter)s?[-_=]?({_NUMBER})([km]?)(?![a-z\d])|^(\d+)$", re.IGNORECASE
 )
 _UNITS = {"": 1, "k": 1000, "m": 1_000_000}
-_KINDS = "Give a masked or a causal language model."
 
 
 @dataclass(frozen=True)
@@ -52,21 +51,7 @@ class NamedModel:
         )
 
     def objective(self) -> Objective:
-        if self._own_record:
-            return "pairs"
-        config = open_config(self.home)
-        saved_as = (config.architectures or [""])[0]
-        if config.is_encoder_decoder:
-            raise UserError(f"{self.name} is an encoder-decoder, which dsprobe does not probe. {_KINDS}")
-        # A tied head would open without complaint, on a body that has since learnt something else.
-        if re.search("Classification|MultipleChoice|QuestionAnswering", saved_as):
-            raise UserError(f"{self.name} is a {saved_as}, with no language-model head. {_KINDS}")
-        is_decoder = getattr(config, "is_decoder", False) or saved_as.endswith(("CausalLM", "LMHeadModel"))
-        if type(config) in AutoModelForMaskedLM._model_mapping and not is_decoder:
-            return "masked"
-        if type(config) in AutoModelForCausalLM._model_mapping:
-            return "causal"
-        raise UserError(f"{self.name} is a {config.model_type} model, with no language-model head. {_KINDS}")
+        return PAIRS if self._own_record else objective_of_model(self.name, open_config(self.home))
 
     def step(self) -> int | None:
         """From its name if that has one, or else from what its trainer recorded."""
@@ -86,7 +71,7 @@ class NamedModel:
             return None
 
     def open(self) -> Any:
-        model_class = _MODEL_CLASSES[self.objective()]
+        model_class = self.objective().model_class
         if not (tag := self._zero_tag):
             return open_model(model_class, self.name)
         model = model_class.from_config(open_config(self.home), dtype=torch.float32)

@@ -10,9 +10,12 @@ from dsprobe.checkpoints.inspection import describe, saved_optimizer
 from dsprobe.checkpoints.named import NamedModel
 from dsprobe.checkpoints.own import load_checkpoint
 from dsprobe.checkpoints.training_state import SavedOptimizer
+from dsprobe.corpus.corpus import Corpus
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.model.bert import new_bert
-from dsprobe.objectives.batches import Corpus
+from dsprobe.objectives.catalogue import OBJECTIVES
+from dsprobe.objectives.pairs import PAIRS
+from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.runs.manifest import stored_recipe
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import Recipe
@@ -30,7 +33,7 @@ class Subject:
 
 class Subjects(Protocol):
     recipe: Recipe
-    corpus: Corpus
+    sampler: BatchSampler
     states: dict[int, str]  # the optimizer state that each step is probed with
 
     def open(self, step: int) -> Subject: ...
@@ -43,7 +46,7 @@ def find_subjects(run: RunPaths, paths: ExperimentPaths, experiment: Experiment)
 class _Checkpoints:
     def __init__(self, run: RunPaths, experiment: Experiment) -> None:
         self._run, self.recipe = run, stored_recipe(run)
-        self.corpus = Corpus.open(run.tokens, self.recipe)
+        self.sampler = BatchSampler(Corpus.open(run.tokens, self.recipe), PAIRS)
         self.states: dict[int, str] = dict.fromkeys(
             run.saved_steps(), experiment.settings.optimizer_state or "saved"
         )
@@ -51,7 +54,7 @@ class _Checkpoints:
     def open(self, step: int) -> Subject:
         size, seed = self.recipe.model, self.recipe.seed
         state = load_checkpoint(self._run.checkpoint(step), step)
-        model = new_bert(size, self.corpus.tokenizer, seed)
+        model = new_bert(size, self.sampler.corpus.tokenizer, seed)
         model.load_state_dict(state.weights, strict=False)  # Tied weights come once.
         saved = SavedOptimizer(state, {}) if self.states[step] == "saved" else None
         name = f"bert-{size.layers}x{size.hidden_size}-seed{seed}"
@@ -68,7 +71,7 @@ class _Series:
     def __init__(self, paths: ExperimentPaths, released: NamedModels) -> None:
         self._entries = {entry.step or 0: entry for entry in released.models}
         self.recipe = from_stored(Recipe, released.recipe, paths.record)
-        self.corpus = Corpus.open(paths.tokens, self.recipe, released.objective)  # type: ignore[arg-type]
+        self.sampler = BatchSampler(Corpus.open(paths.tokens, self.recipe), OBJECTIVES[released.objective])
         self.states = {step: entry.optimizer_state for step, entry in self._entries.items()}
 
     def open(self, step: int) -> Subject:

@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from dsprobe.engine.config import Config
 from dsprobe.engine.library import deepspeed
 from dsprobe.model.parameters import decay_groups
-from dsprobe.objectives.gradients import LossShare
 from dsprobe.runtime.errors import UserError
+
+# Computes one micro-batch's part of the whole batch's loss.
+LossShare = Callable[[], Tensor]
 
 
 class _Wrapper(nn.Module):

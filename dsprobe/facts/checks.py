@@ -7,7 +7,7 @@ from analysis.store.columns import MASK
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import IS_A, OPPOSITE_OF, Item
 from dsprobe.facts.knowledge import Knowledge
-from dsprobe.facts.wording import OBJECT, SUBJECT, frame_for
+from dsprobe.facts.wording import OBJECT, frame_for
 
 LONGEST_STATEMENT = 300  # characters
 
@@ -53,8 +53,8 @@ class ReadingChecks:
     one_piece: bool
 
     def object(self, item: Item) -> str | None:
-        if self.encoder.is_causal and item.template.find(OBJECT) < item.template.find(SUBJECT):
-            return "a causal model has to read the subject before the object"
+        if cause := self.encoder.wording_fault(item.template):
+            return cause
         return self._unscorable("object", item.object, item.wording, item.category, item.member)
 
     def category(self, item: Item) -> str | None:

@@ -1,5 +1,6 @@
 """Statements as token ids, with the place of the object."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -22,11 +23,26 @@ class Cloze:
         return self.end - self.start
 
 
-class ClozeEncoder:
-    """How one model reads statements."""
+def _no_fault(template: str) -> None:
+    return None
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, rules: Rules, is_causal: bool = False) -> None:
-        self.tokenizer, self.rules, self.is_causal = tokenizer, rules, is_causal
+
+class ClozeEncoder:
+    """How one model reads statements.
+
+    `wording_fault` takes an item's template (empty for a relation in plain words) and returns why
+    this kind of model cannot read it, or None.
+    """
+
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        rules: Rules,
+        wording_fault: Callable[[str], str | None] = _no_fault,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.rules = rules
+        self.wording_fault = wording_fault
         self.cloze = cache(self._cloze)
         self.knows = cache(self._knows)
 

@@ -1,4 +1,4 @@
-"""A trial in tokens: what each arm teaches, and what is asked after it."""
+"""A trial in tokens: what each arm teaches, and what is scored after it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from dsprobe.facts.cloze import Cloze, ClozeEncoder
 from dsprobe.facts.items import Item
 from dsprobe.facts.wording import Statement, statement
 from dsprobe.intervene.plan import Trial
-from dsprobe.model.scoring import ScoringBatch, premise_batch
+from dsprobe.model.scoring import ScoringBatch
 from dsprobe.objectives.batches import Batch
+from dsprobe.objectives.objective import Objective
 from dsprobe.runtime.errors import UserError
 
 
@@ -17,19 +18,21 @@ from dsprobe.runtime.errors import UserError
 class EncodedTrial:
     trial: Trial
     premises: dict[str, Batch]  # by arm
-    asked: list[dict[str, Any]]  # each scored statement's columns in the observations
+    statements: list[dict[str, Any]]  # for each that is scored, its columns in the observations
     scoring: ScoringBatch
 
     @classmethod
-    def of(cls, trial: Trial, items: Sequence[Item], encoder: ClozeEncoder) -> Self:
+    def of(cls, trial: Trial, items: Sequence[Item], objective: Objective, encoder: ClozeEncoder) -> Self:
         def said(kind: str) -> list[Statement]:
             return [statement(items[number], kind, encoder.rules) for number in trial.items]
 
         premises = {
-            arm: premise_batch([_cloze(each, "correct", encoder) for each in said(arm)], encoder)
+            arm: objective.premise_batch(
+                [_cloze(each, "correct", encoder) for each in said(arm)], encoder.tokenizer
+            )
             for arm in trial.arms
         }
-        asked, clozes = [], []
+        statements, clozes = [], []
         for hypothesis in trial.hypotheses:
             for number, each in zip(trial.items, said(hypothesis), strict=True):
                 item = items[number]
@@ -43,9 +46,11 @@ class EncodedTrial:
                     "hypothesis": hypothesis,
                     "prompt": each.frame.prompt,
                 }
-                asked += [about | {"target": target, "object": word} for target, word in each.objects.items()]
+                statements += [
+                    about | {"target": target, "object": word} for target, word in each.objects.items()
+                ]
                 clozes += [_cloze(each, target, encoder) for target in each.objects]
-        return cls(trial, premises, asked, ScoringBatch.of(clozes, encoder))
+        return cls(trial, premises, statements, objective.scoring_batch(clozes, encoder.tokenizer))
 
 
 def _cloze(said: Statement, target: str, encoder: ClozeEncoder) -> Cloze:

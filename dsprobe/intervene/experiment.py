@@ -14,7 +14,8 @@ from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import Item, read_items, write_items
 from dsprobe.facts.selection import select_items
 from dsprobe.intervene.plan import Trial, plan_trials
-from dsprobe.objectives.batches import Batch, Corpus
+from dsprobe.objectives.batches import Batch
+from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.runs.changes import differences
 from dsprobe.runs.manifest import package_versions
 from dsprobe.runtime.console import say
@@ -95,8 +96,8 @@ class Experiment:
             plan=[PlannedTrial(**asdict(trial)) for trial in self.trials],
         ).write(paths.record)
 
-    def background_rows(self, corpus: Corpus, number: int) -> Batch:
-        return corpus.background_batch(self.settings.seed, number, self.batch_size - self.settings.premises)
+    def background_rows(self, sampler: BatchSampler, number: int) -> Batch:
+        return sampler.background_batch(self.settings.seed, number, self.batch_size - self.settings.premises)
 
     @cached_property
     def parts(self) -> list[list[Trial]]:

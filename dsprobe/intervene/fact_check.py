@@ -4,9 +4,9 @@ from pathlib import Path
 
 from dsprobe.corpus.tokenizer import open_tokenizer
 from dsprobe.facts import own_table
-from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import write_items
 from dsprobe.facts.selection import select_items
+from dsprobe.objectives.catalogue import objective_of_tokenizer
 from dsprobe.runtime.console import say
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.options import RunOptions
@@ -22,7 +22,7 @@ def check_facts(options: RunOptions, out: Path | None) -> None:
             f"--out would overwrite {out} and lose the rows that are left out. Name another file."
         )
     tokenizer = open_tokenizer(recipe.model.tokenizer, "Give --tokenizer a hub model or a folder.")
-    encoder = ClozeEncoder(tokenizer, recipe.facts.rules, is_causal=tokenizer.mask_token_id is None)
+    encoder = objective_of_tokenizer(tokenizer).cloze_encoder(tokenizer, recipe.facts.rules)
     selection = select_items(recipe.facts, encoder, recipe.trials.transfer)
     for remark in selection.tally.remarks:
         say(remark)

@@ -15,7 +15,6 @@ from dsprobe.checkpoints.series import Subjects, find_subjects
 from dsprobe.checkpoints.training_state import SavedOptimizer, initial_state
 from dsprobe.engine.config import probing_config
 from dsprobe.engine.update import Engine, start_engine
-from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.forecast import forecast
@@ -60,10 +59,11 @@ class _Work:
 
     @cached_property
     def scripts(self) -> list[list[EncodedTrial]]:
-        corpus, experiment = self.subjects.corpus, self.experiment
-        encoder = ClozeEncoder(corpus.tokenizer, experiment.facts.rules, corpus.objective == "causal")
+        sampler, experiment = self.subjects.sampler, self.experiment
+        encoder = sampler.objective.cloze_encoder(sampler.corpus.tokenizer, experiment.facts.rules)
         return [
-            [EncodedTrial.of(trial, experiment.items, encoder) for trial in part] for part in experiment.parts
+            [EncodedTrial.of(trial, experiment.items, sampler.objective, encoder) for trial in part]
+            for part in experiment.parts
         ]
 
     def do(self) -> None:
@@ -84,12 +84,18 @@ class _Work:
         ) as engine:
             state = saved.state
             if step == next(iter(self.to_do)):
-                self._announce_time(TrialRunner(engine, state, settings.seed), engine)
+                self._announce_time(
+                    TrialRunner(engine, self.subjects.sampler.objective, state, settings.seed), engine
+                )
             if subject.optimizer_state == "estimated":
                 state = estimate_state(
-                    engine.model, state, self._estimation_batches(advance), training.clipping
+                    engine.model,
+                    self.subjects.sampler.objective,
+                    state,
+                    self._estimation_batches(advance),
+                    training.clipping,
                 )
-            probe = TrialRunner(engine, state, settings.seed)
+            probe = TrialRunner(engine, self.subjects.sampler.objective, state, settings.seed)
             del state, saved, subject.saved  # The probe has its own copy.
 
             for number, parts in itertools.groupby(self.to_do[step], self._background_of):
@@ -105,13 +111,13 @@ class _Work:
         return self.scripts[part][0].trial.background
 
     def _background_rows(self, number: int) -> Batch:
-        return self.experiment.background_rows(self.subjects.corpus, number)
+        return self.experiment.background_rows(self.subjects.sampler, number)
 
     def _estimation_batches(self, advance: Advance) -> Iterator[Batch]:
         settings = self.experiment.settings
         for number in range(settings.estimation_batches):
             advance(0, f"estimating Adam's state, batch {number + 1} of {settings.estimation_batches}")
-            yield self.subjects.corpus.estimation_batch(settings.seed, number, self.experiment.batch_size)
+            yield self.subjects.sampler.estimation_batch(settings.seed, number, self.experiment.batch_size)
 
     def _announce_time(self, probe: TrialRunner, engine: Engine) -> None:
         rows, estimated = self._background_rows(0), self.experiment.settings.estimation_batches

@@ -15,5 +15,5 @@ def trial_rows(encoded: EncodedTrial, scores: TrialScores) -> Iterator[dict[str,
         for point, found in zip(SCORING_POINTS, (scores.prior, scores.sham, posterior), strict=True):
             columns[f"{point}_logp"] = found.logp.tolist()
             columns[f"{point}_rank"] = [None if math.isnan(rank) else rank for rank in found.rank.tolist()]
-        for row, asked in enumerate(encoded.asked):
-            yield {"premise": premise, **asked, **{name: values[row] for name, values in columns.items()}}
+        for row, statement in enumerate(encoded.statements):
+            yield {"premise": premise, **statement, **{name: values[row] for name, values in columns.items()}}

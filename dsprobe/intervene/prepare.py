@@ -10,10 +10,11 @@ from analysis.store.parts import read_cooccurrence, read_parts
 from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
 from dsprobe.checkpoints.inspection import inspect_series
 from dsprobe.corpus.build import make_store
-from dsprobe.facts.cloze import ClozeEncoder
+from dsprobe.corpus.corpus import Corpus
 from dsprobe.intervene.cooccurrence import write_cooccurrence
 from dsprobe.intervene.experiment import Experiment, design_unless_stored, require_unchanged
-from dsprobe.objectives.batches import Corpus
+from dsprobe.objectives.catalogue import OBJECTIVES
+from dsprobe.objectives.pairs import PAIRS
 from dsprobe.runs.changes import differences
 from dsprobe.runs.corpus import locate_corpus
 from dsprobe.runs.manifest import mark_as_newest, require_checkpoints, stored_recipe, with_settings_of
@@ -54,7 +55,9 @@ def _prepare_own(options: RunOptions, run: RunPaths, paths: ExperimentPaths) -> 
     if not run.tokens.is_dir():
         raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare --run {run.root}`.")
     corpus = Corpus.open(run.tokens, recipe)
-    if experiment := design_unless_stored(paths, recipe, ClozeEncoder(corpus.tokenizer, recipe.facts.rules)):
+    if experiment := design_unless_stored(
+        paths, recipe, PAIRS.cloze_encoder(corpus.tokenizer, recipe.facts.rules)
+    ):
         experiment.write(paths)
     if not read_cooccurrence(paths):
         write_cooccurrence(paths.cooccurrence, Experiment.read(paths).items, corpus.store, corpus.tokenizer)
@@ -93,14 +96,14 @@ def _prepare_released(
     if binding:
         require_unchanged(paths, differences(_defining(binding, binding), _defining(released, binding)))
 
-    encoder = ClozeEncoder(tokenizer, recipe.facts.rules, released.objective == "causal")
+    encoder = OBJECTIVES[released.objective].cloze_encoder(tokenizer, recipe.facts.rules)
     experiment = design_unless_stored(paths, recipe, encoder, is_released=True) or stored
     assert experiment
     if not has_store:
         mark_as_newest(run)  # From here on the folder is a run, even if this is killed.
         reusable_stores = [each.tokens for each in run.experiments()]
         make_store(paths.tokens, sources, recipe.corpus, tokenizer, reusable_stores)
-    Corpus.open(paths.tokens, recipe, released.objective)  # type: ignore[arg-type]
+    Corpus.open(paths.tokens, recipe)
     replace(experiment, released=released).write(paths)
 
 

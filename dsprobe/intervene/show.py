@@ -10,7 +10,6 @@ from analysis.store.columns import MASK
 from analysis.store.parts import read_observations
 from analysis.store.paths import ExperimentPaths, RunPaths
 from dsprobe.checkpoints.series import find_subjects
-from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.objectives.batches import NO_LABEL, Batch
@@ -33,17 +32,18 @@ def show_trial(
     if step is not None and step not in steps:
         raise UserError(f"Step {step} has not been probed. Choose a --step from: {steps or 'none yet'}.")
     trial = next(each for each in experiment.trials if each.number == number)
-    corpus = find_subjects(run, paths, experiment).corpus
-    encoder = ClozeEncoder(corpus.tokenizer, experiment.facts.rules, corpus.objective == "causal")
-    background = experiment.background_rows(corpus, trial.background)
+    sampler = find_subjects(run, paths, experiment).sampler
+    objective, tokenizer = sampler.objective, sampler.corpus.tokenizer
+    encoder = objective.cloze_encoder(tokenizer, experiment.facts.rules)
+    background = experiment.background_rows(sampler, trial.background)
     scores = _scores(run, paths, max(steps, default=None) if step is None else step, number)
 
     yield f"Trial {number} of {paths.name}. Targets are {{what the model sees -> what it should say}}."
     yield f"\nBackground {trial.background}: {len(background)} rows with {background.target_count} targets"
-    yield from _rows(background[:background_rows], corpus.tokenizer)
-    for arm, premises in EncodedTrial.of(trial, experiment.items, encoder).premises.items():
+    yield from _rows(background[:background_rows], tokenizer)
+    for arm, premises in EncodedTrial.of(trial, experiment.items, objective, encoder).premises.items():
         yield f"\nArm {arm}: the background and these {len(premises)} premises"
-        yield from _rows(premises, corpus.tokenizer)
+        yield from _rows(premises, tokenizer)
         yield _table(scores[scores["premise"] == arm]) if len(scores) else "It has not been probed yet."
 
 

@@ -15,7 +15,8 @@ from dsprobe.model.dropout import Dropout
 from dsprobe.model.scoring import Scores, score
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.gradients import batch_gradient
-from dsprobe.objectives.losses import batch_losses
+from dsprobe.objectives.losses import word_losses
+from dsprobe.objectives.objective import Objective
 from dsprobe.runtime.errors import UserError
 
 
@@ -23,13 +24,13 @@ from dsprobe.runtime.errors import UserError
 class Background:
     """The rows that all arms share. The gradient is a sum over rows, so theirs is computed once."""
 
-    gradient: list[Tensor]
-    global_target_count: int
+    gradient: list[Tensor]  # for each of the model's parameters
+    global_target_count: int  # the loss's denominator: these rows' targets, and one for each premise
 
 
 @dataclass(frozen=True)
 class TrialScores:
-    """Each follows the encoded's `asked`."""
+    """The scores of a trial's statements before the update, after the sham and after each arm."""
 
     prior: Scores
     sham: Scores
@@ -39,15 +40,19 @@ class TrialScores:
 class TrialRunner:
     """An engine held at one checkpoint. It is back at that checkpoint after every method."""
 
-    def __init__(self, engine: Engine, state: TrainingState, seed: int) -> None:
+    def __init__(self, engine: Engine, objective: Objective, state: TrainingState, seed: int) -> None:
         load_state(engine, state)
-        self._engine, self._snapshot, self._step, self._seed = engine, Snapshot(engine), state.step, seed
+        self._engine, self._objective, self._step, self._seed = engine, objective, state.step, seed
+        self._snapshot = Snapshot(engine)
 
     def background(self, number: int, rows: Batch, nominal_premises: int) -> Background:
         # The same denominator in every arm, or the sham would not be the same update less the premises.
         count = rows.target_count + nominal_premises
         return Background(
-            batch_gradient(self._engine.model, rows, count, "background", self._seed, number), count
+            batch_gradient(
+                self._engine.model, self._objective, rows, count, "background", self._seed, number
+            ),
+            count,
         )
 
     def run(self, trials: Sequence[EncodedTrial], background: Background) -> Iterator[TrialScores]:
@@ -72,13 +77,14 @@ class TrialRunner:
     def updated(
         self, background: Background, premises: Batch | None = None, trial: int = 0
     ) -> Iterator[None]:
+        """Hold the model one update on, and roll it back afterwards. Without premises this is the sham."""
         model = self._engine.model
 
         def loss() -> Tensor:
             shared = loss_with_gradient(model, background.gradient)
             if premises is None:
                 return shared
-            losses = batch_losses(model, premises, Dropout("premises", self._seed, trial))
+            losses = word_losses(model, premises, Dropout("premises", self._seed, trial))
             return shared + losses.share(background.global_target_count, global_pair_count=0)
 
         try:

@@ -16,23 +16,24 @@ from dsprobe.model.stock import stock_word_logits
 
 
 def word_logits(model: Any, rows: Rows, is_read: np.ndarray, dropout: Dropout | None = None) -> Tensor:
-    """Over the vocabulary, where `is_read`. This is the seam between BERT and every other architecture."""
+    """(positions, vocabulary) where `is_read`. This is the seam between BERT and other architectures."""
     if has_fast_pass(model.config):
-        return word_head(model, encode(model.bert, rows, is_read, dropout))
+        return _word_head(model, encode(model.bert, rows, is_read, dropout))
     return stock_word_logits(model, rows, is_read, dropout)
 
 
-def word_head(model: BertForPreTraining, hidden: Tensor) -> Tensor:
+def _word_head(model: BertForPreTraining, hidden: Tensor) -> Tensor:
     return apply_linear(model.cls.predictions.decoder, model.cls.predictions.transform(hidden))
 
 
 def word_and_order_logits(
     model: BertForPreTraining, rows: Rows, is_target: np.ndarray, is_pair: np.ndarray, dropout: Dropout | None
 ) -> tuple[Tensor, Tensor]:
+    """(targets, vocabulary) and (pairs, 2), from one pass. A pair's order is read at its first token."""
     is_read = is_target.copy()
     is_read[:, 0] = is_pair
     hidden = encode(model.bert, rows, is_read, dropout)
     at_targets = hidden.index_select(0, to_device(np.flatnonzero(is_target[is_read]), model.device))
     at_starts = hidden.index_select(0, to_device(np.flatnonzero(~is_target[is_read]), model.device))
     pooled = torch.tanh(model.bert.pooler.dense(at_starts))
-    return word_head(model, at_targets), model.cls.seq_relationship(pooled)
+    return _word_head(model, at_targets), model.cls.seq_relationship(pooled)

@@ -11,9 +11,9 @@ import numpy as np
 class Rows:
     """Token ids, padded on the right."""
 
-    tokens: np.ndarray
-    segments: np.ndarray
-    lengths: np.ndarray
+    tokens: np.ndarray  # (rows, width)
+    segments: np.ndarray  # (rows, width): 0, or 1 in a pair's second part
+    lengths: np.ndarray  # (rows,), without the padding
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -26,6 +26,7 @@ class Rows:
 
     @property
     def is_token(self) -> np.ndarray:
+        """(rows, width), false on the padding."""
         return np.arange(self.tokens.shape[1]) < self.lengths[:, None]
 
 

@@ -1,27 +1,13 @@
 """A batch's gradient, taken outside the engine so that it can be used again."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dsprobe.model.dropout import Dropout
 from dsprobe.objectives.batches import Batch
-from dsprobe.objectives.losses import batch_losses
-
-# Computes one micro-batch's part of the whole batch's loss.
-LossShare = Callable[[], Tensor]
-
-
-def gradient(model: nn.Module, shares: Iterable[LossShare]) -> list[Tensor]:
-    """The gradient of a sum of shares, taken behind the engine's back so that it can be used again."""
-    parameters = list(model.parameters())
-    total = [torch.zeros_like(parameter) for parameter in parameters]
-    for share in shares:
-        torch._foreach_add_(total, torch.autograd.grad(share(), parameters, materialize_grads=True))
-    return total
+from dsprobe.objectives.objective import Objective
 
 
 def rows_at_once(model: Any) -> int:
@@ -29,8 +15,14 @@ def rows_at_once(model: Any) -> int:
     return 16 if model.device.type == "cpu" else 64
 
 
-def batch_gradient(model: Any, rows: Batch, global_target_count: int, *key: int | str) -> list[Tensor]:
-    def share(index: int, part: Batch) -> Tensor:
-        return batch_losses(model, part, Dropout(*key, index)).share(global_target_count, len(rows))
-
-    return gradient(model, (partial(share, *each) for each in enumerate(rows.split(rows_at_once(model)))))
+def batch_gradient(
+    model: Any, objective: Objective, batch: Batch, global_target_count: int, *dropout_key: int | str
+) -> list[Tensor]:
+    """A tensor for each of the model's parameters. The words' loss is divided by `global_target_count`."""
+    parameters = list(model.parameters())
+    total = [torch.zeros_like(parameter) for parameter in parameters]
+    for number, rows in enumerate(batch.split(rows_at_once(model))):
+        losses = objective.text_losses(model, rows, Dropout(*dropout_key, number))
+        share = losses.share(global_target_count, global_pair_count=len(batch))
+        torch._foreach_add_(total, torch.autograd.grad(share, parameters, materialize_grads=True))
+    return total

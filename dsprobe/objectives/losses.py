@@ -1,4 +1,4 @@
-"""The one loss of pre-training and interventions: masked words plus sentence order."""
+"""The losses that pre-training and interventions share: of words, and of sentence order."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,29 +15,35 @@ from dsprobe.objectives.batches import NO_LABEL, Batch
 
 @dataclass(frozen=True)
 class Losses:
-    mlm: Tensor  # for each target, in the order of `labels[labels != NO_LABEL]`
-    sop: Tensor  # for each row that has an order
-    sop_correct: Tensor
+    words: Tensor  # (targets,), in the order of `labels[labels != NO_LABEL]`
+    orders: Tensor  # (pairs,), for the rows that have an order
+    is_order_right: Tensor  # (pairs,)
 
     def share(self, global_target_count: int, global_pair_count: int) -> Tensor:
         """These rows' part of the whole batch's loss. Parts add up, however the batch is split."""
-        return self.mlm.sum() / max(global_target_count, 1) + self.sop.sum() / max(global_pair_count, 1)
+        return self.words.sum() / max(global_target_count, 1) + self.orders.sum() / max(global_pair_count, 1)
 
 
-def batch_losses(model: Any, batch: Batch, dropout: Dropout | None = None) -> Losses:
-    is_target, is_pair = batch.labels != NO_LABEL, batch.swapped != NO_LABEL
-    if is_pair.any():
-        words, orders = word_and_order_logits(model, batch, is_target, is_pair, dropout)
-    else:
-        words = word_logits(model, batch, is_target, dropout)
-        orders = words.new_zeros(0, 2)
-    labels, swapped = (
-        to_device(each, model.device) for each in (batch.labels[is_target], batch.swapped[is_pair])
-    )
+def word_losses(model: Any, batch: Batch, dropout: Dropout | None = None) -> Losses:
+    logits = word_logits(model, batch, batch.labels != NO_LABEL, dropout)
+    losses = _of_words(logits, batch)
+    return Losses(losses, orders=losses.new_zeros(0), is_order_right=losses.new_zeros(0, dtype=torch.bool))
+
+
+def word_and_order_losses(model: Any, batch: Batch, dropout: Dropout | None = None) -> Losses:
+    is_pair = batch.swapped != NO_LABEL
+    words, orders = word_and_order_logits(model, batch, batch.labels != NO_LABEL, is_pair, dropout)
+    swapped = to_device(batch.swapped[is_pair], model.device)
     return Losses(
-        mlm=_CrossEntropy.apply(words.float(), labels),
-        sop=functional.cross_entropy(orders.float(), swapped, reduction="none"),
-        sop_correct=orders.argmax(dim=1) == swapped,
+        words=_of_words(words, batch),
+        orders=functional.cross_entropy(orders.float(), swapped, reduction="none"),
+        is_order_right=orders.argmax(dim=1) == swapped,
+    )
+
+
+def _of_words(logits: Tensor, batch: Batch) -> Tensor:
+    return _CrossEntropy.apply(
+        logits.float(), to_device(batch.labels[batch.labels != NO_LABEL], logits.device)
     )
 
 

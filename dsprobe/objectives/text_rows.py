@@ -1,38 +1,36 @@
-"""Rows of text: sentence-order pairs, or plain passages for a model that never learnt that order."""
+"""Spans of the corpus as rows of text: sentence-order pairs, or plain passages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from dsprobe.corpus.corpus import Corpus
 from dsprobe.corpus.spans import SPECIAL_TOKENS_IN_A_PAIR
-from dsprobe.corpus.store import TokenStore
-from dsprobe.corpus.tokenizer import Vocabulary
+from dsprobe.model.rows import Rows
 
 
 @dataclass(frozen=True)
-class Pairs:
-    """Padded rows, before masking."""
-
-    tokens: np.ndarray
-    word_starts: np.ndarray
-    segments: np.ndarray
-    lengths: np.ndarray
-    swapped: np.ndarray
+class TextRows(Rows):
+    word_starts: np.ndarray  # (rows, width): false where a piece continues a word
 
 
-def make_pairs(
-    store: TokenStore, spans: np.ndarray, length: int, vocabulary: Vocabulary, random: np.random.Generator
-) -> Pairs:
-    """`[CLS] first [SEP] second [SEP]`: two adjacent runs of sentences, swapped half the time."""
+def make_pairs(corpus: Corpus, spans: np.ndarray, random: np.random.Generator) -> tuple[TextRows, np.ndarray]:
+    """`[CLS] first [SEP] second [SEP]` for each span, cut at a random sentence and swapped half the time.
+
+    Also returns whether each row was swapped.
+    """
+    store, vocabulary = corpus.store, corpus.vocabulary
     first_sentence, end_sentence = spans.T
     middle_sentence = random.integers(first_sentence + 1, end_sentence)
     start, middle, end = store.sentence_bounds[np.stack([first_sentence, middle_sentence, end_sentence])]
-    swapped = random.random(len(spans)) < 0.5
-    first_start, second_start = np.where(swapped, [middle, start], [start, middle])
-    sizes = np.where(swapped, [end - middle, middle - start], [middle - start, end - middle])
-    first_size, second_size = _fit(sizes[0], sizes[1], room=length - SPECIAL_TOKENS_IN_A_PAIR)
+    is_swapped = random.random(len(spans)) < 0.5
+    first_start, second_start = np.where(is_swapped, [middle, start], [start, middle])
+    sizes = np.where(is_swapped, [end - middle, middle - start], [middle - start, end - middle])
+    first_size, second_size = _fit(sizes[0], sizes[1], room=corpus.length - SPECIAL_TOKENS_IN_A_PAIR)
 
-    column = np.arange(length)
+    # For each column, its offset into either segment: one special token precedes the first, two the second.
+    column = np.arange(corpus.length)
     first_offsets, second_offsets = column - 1, column - 2 - first_size[:, None]
     in_first = _within(first_offsets, first_size)
     is_text = in_first | _within(second_offsets, second_size)
@@ -45,26 +43,31 @@ def make_pairs(
     tokens[is_text] = store.tokens[source[is_text]]
     word_starts = np.ones(tokens.shape, bool)
     word_starts[is_text] = store.word_starts[source[is_text]]
-    return Pairs(tokens, word_starts, (in_row & (second_offsets >= 0)).astype(np.int64), lengths, swapped)
+    segments = (in_row & (second_offsets >= 0)).astype(np.int64)
+    return TextRows(tokens, segments, lengths, word_starts), is_swapped
 
 
 def make_passages(
-    store: TokenStore, spans: np.ndarray, length: int, vocabulary: Vocabulary, wrap: bool
-) -> Pairs:
-    """Each span in its own order as one segment, between `[CLS]` and `[SEP]` if `wrap`."""
+    corpus: Corpus, spans: np.ndarray, opening: Sequence[int], closing: Sequence[int]
+) -> TextRows:
+    """Each span in its own order as one segment, between the special tokens `opening` and `closing`."""
+    store, special_count = corpus.store, len(opening) + len(closing)
     start, end = store.sentence_bounds[spans.T]
-    sizes = np.minimum(end - start, length - 2 * wrap)
-    offsets = np.arange(length) - wrap
+    sizes = np.minimum(end - start, corpus.length - special_count)
+    offsets = np.arange(corpus.length) - len(opening)
     is_text = _within(offsets, sizes)
     source = (start[:, None] + offsets)[is_text]
-    tokens, word_starts = np.full(is_text.shape, vocabulary.pad), np.ones(is_text.shape, bool)
+
+    tokens, word_starts = np.full(is_text.shape, corpus.vocabulary.pad), np.ones(is_text.shape, bool)
     tokens[is_text], word_starts[is_text] = store.tokens[source], store.word_starts[source]
-    if wrap:
-        tokens[:, 0], tokens[np.arange(len(spans)), sizes + 1] = vocabulary.cls, vocabulary.sep
-    return Pairs(tokens, word_starts, np.zeros_like(tokens), sizes + 2 * wrap, np.zeros(len(spans), bool))
+    tokens[:, : len(opening)] = opening
+    for place, token in enumerate(closing, start=len(opening)):
+        tokens[np.arange(len(spans)), sizes + place] = token
+    return TextRows(tokens, np.zeros_like(tokens), sizes + special_count, word_starts)
 
 
 def _within(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """(rows, width): whether each offset falls inside its row's segment."""
     return (offsets >= 0) & (offsets < sizes[:, None])
 
 

@@ -4,25 +4,26 @@ import numpy as np
 import torch
 from transformers import BertForPreTraining
 
+from dsprobe.corpus.corpus import Corpus
 from dsprobe.model.encoder import to_device
-from dsprobe.objectives.batches import NO_LABEL, Batch, Corpus
-from dsprobe.objectives.losses import batch_losses
+from dsprobe.objectives.batches import NO_LABEL, Batch
+from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.runtime.ranks import Ranks
 
 
 @torch.no_grad()
 def held_out_metrics(
-    model: BertForPreTraining, corpus: Corpus, rows: int, micro_batch: int, ranks: Ranks
+    model: BertForPreTraining, sampler: BatchSampler, rows: int, micro_batch: int, ranks: Ranks
 ) -> dict[str, float]:
-    """A collective. Targets left in view flatter the MLM loss, so `[MASK]` has a loss of its own."""
-    batch = corpus.held_out_batch(rows)
+    """Every rank has to call it. Targets left in view flatter the MLM loss, so `[MASK]` has its own too."""
+    corpus, batch = sampler.corpus, sampler.held_out_batch(rows)
     if batch is None:
         return {}
     sums = torch.zeros(4, dtype=torch.float64, device=model.device)
     for part in batch.split(micro_batch)[ranks.rank :: ranks.count]:
-        losses = batch_losses(model, part)
+        losses = sampler.objective.text_losses(model, part)
         at_mask = to_device(part.tokens[part.labels != NO_LABEL] == corpus.vocabulary.mask, model.device)
-        values = (losses.mlm, losses.mlm[at_mask], losses.sop, losses.sop_correct)
+        values = (losses.words, losses.words[at_mask], losses.orders, losses.is_order_right)
         sums += torch.stack([value.sum(dtype=torch.float64) for value in values])
     unigram_losses = _unigram_losses(corpus, batch)
     masks = max(len(unigram_losses), 1)

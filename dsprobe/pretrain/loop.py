@@ -15,14 +15,16 @@ from analysis.store.manifest import Manifest, Start
 from analysis.store.paths import RunPaths
 from dsprobe.checkpoints.own import load_checkpoint, save_checkpoint
 from dsprobe.checkpoints.training_state import initial_state
+from dsprobe.corpus.corpus import Corpus
 from dsprobe.engine.config import MICRO_BATCH, Config, resolve
 from dsprobe.engine.hardware import describe, fit_to_machine
 from dsprobe.engine.state import load_state, read_state
 from dsprobe.engine.update import Engine, start_engine
 from dsprobe.model.bert import new_bert
 from dsprobe.model.dropout import Dropout
-from dsprobe.objectives.batches import Batch, Corpus
-from dsprobe.objectives.losses import batch_losses
+from dsprobe.objectives.batches import Batch
+from dsprobe.objectives.pairs import PAIRS
+from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.pretrain.held_out import held_out_metrics
 from dsprobe.pretrain.metrics import RunningLosses, append_metrics, drop_metrics_from, status_line
 from dsprobe.pretrain.resume import latest_save, prune_resume_points
@@ -57,7 +59,7 @@ def train(run: RunPaths, ranks: Ranks) -> None:
         load_state(engine, state)
         done = state.step
         del state
-        training = _Training(run, manifest, recipe, corpus, engine, config, ranks)
+        training = _Training(run, manifest, recipe, BatchSampler(corpus, PAIRS), engine, config, ranks)
         training.begin(done, is_new=not latest)
         status = training.go_on(done, running)
     say(f"Pre-trained to step {steps:,}{status}.")
@@ -70,7 +72,7 @@ def train_step(
     global_target_count = batch.target_count
 
     def share(number: int, rows: Batch) -> Tensor:
-        losses = batch_losses(engine.model, rows, Dropout(seed, step, number))
+        losses = PAIRS.text_losses(engine.model, rows, Dropout(seed, step, number))
         running.add_losses(losses)
         return losses.share(global_target_count, len(batch))
 
@@ -87,7 +89,7 @@ class _Training:
     run: RunPaths
     manifest: Manifest
     recipe: Recipe
-    corpus: Corpus
+    sampler: BatchSampler
     engine: Engine
     config: Config
     ranks: Ranks
@@ -132,7 +134,7 @@ class _Training:
     def _batches(self, first: int) -> Iterator[tuple[int, Batch]]:
         """Each is made while the one before it is trained on."""
         recipe = self.recipe
-        make = partial(self.corpus.training_batch, recipe.seed, rows=recipe.training.batch_size)
+        make = partial(self.sampler.training_batch, recipe.seed, rows=recipe.training.batch_size)
         with ThreadPoolExecutor(1) as maker:
             coming = maker.submit(make, first)
             for step in range(first, recipe.training.steps + 1):
@@ -144,7 +146,7 @@ class _Training:
         _require_progress(metrics, self.config)
         if is_evaluated:
             rows, micro_batch = self.recipe.training.held_out_rows, self.config[MICRO_BATCH]
-            metrics |= held_out_metrics(self.engine.model, self.corpus, rows, micro_batch, self.ranks)
+            metrics |= held_out_metrics(self.engine.model, self.sampler, rows, micro_batch, self.ranks)
         if self.ranks.is_first:
             append_metrics(self.run, metrics)
         return status_line(metrics)
@@ -157,7 +159,7 @@ class _Training:
                 folder,
                 state,
                 model.config,
-                self.corpus.tokenizer,
+                self.sampler.corpus.tokenizer,
                 manifest.recipe,
                 manifest.corpus.sha256,
                 totals,

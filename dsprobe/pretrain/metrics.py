@@ -41,7 +41,7 @@ class RunningLosses:
 
     def add_losses(self, losses: Losses) -> None:
         """This rank's own micro-batch."""
-        parts = (losses.mlm, losses.sop, losses.sop_correct)
+        parts = (losses.words, losses.orders, losses.is_order_right)
         self.sums += torch.stack([part.detach().sum(dtype=torch.float64) for part in parts])
 
     def add_step(self, batch: Batch, rate: float, applied: bool) -> None:

@@ -10,12 +10,12 @@ from analysis.errors import UserError
 from analysis.store.manifest import CorpusSummary, Manifest
 from analysis.store.paths import DEFAULT_EXPERIMENT, RunPaths
 from dsprobe.corpus.build import make_store
+from dsprobe.corpus.corpus import Corpus
 from dsprobe.corpus.sources import Source, find_sources, is_available, sample_text
 from dsprobe.corpus.store import TOKENIZER, TokenStore
 from dsprobe.corpus.tokenizer import count_tokenizer, load_tokenizer
 from dsprobe.engine.config import Config, default_config_path, read_config, resolve, with_written_values
 from dsprobe.model.bert import parameter_count
-from dsprobe.objectives.batches import Corpus
 from dsprobe.runs.changes import differences, require_unchanged
 from dsprobe.runs.corpus import with_worlds_written
 from dsprobe.runs.manifest import require_own_checkpoints, stored_recipe, with_settings_of

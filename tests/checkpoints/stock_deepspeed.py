@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dsprobe.engine.library import deepspeed
-from tests.checkpoints.test_named_models import corpus_of
+from tests.checkpoints.test_named_models import sampler_of
 from tests.reference import injected_loss, plain_logp
 from tests.support import observations
 
@@ -32,7 +32,7 @@ engine.save_checkpoint(folder / "native")
 rows = observations(folder / "plan").query("trial == 0 and premise == 'super'")
 prior = plain_logp(model, tokenizer, rows)
 engine.backward(
-    injected_loss(model, tokenizer, rows, corpus_of(folder / "plan").background_batch(0, 0, 6), 4)
+    injected_loss(model, tokenizer, rows, sampler_of(folder / "plan").background_batch(0, 0, 6), 4)
 )
 engine.step()
 if engine.global_rank == 0:

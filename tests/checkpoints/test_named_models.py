@@ -46,16 +46,16 @@ def arguments(run, *models):
     ]
 
 
-def corpus_of(run):
+def sampler_of(run):
     paths = RunPaths(run).experiment("main")
-    return find_subjects(RunPaths(run), paths, Experiment.read(paths)).corpus
+    return find_subjects(RunPaths(run), paths, Experiment.read(paths)).sampler
 
 
 def assert_trial_is_plain(run, model, optimizer, tokenizer, clipping=1.0):
     rows = observations(run).query("trial == 0 and premise == 'super'")
     prior = plain_logp(model, tokenizer, rows)
     posterior = plain_trial(
-        model, optimizer, tokenizer, rows, corpus_of(run).background_batch(0, 0, 6), 4, clipping
+        model, optimizer, tokenizer, rows, sampler_of(run).background_batch(0, 0, 6), 4, clipping
     )
     np.testing.assert_allclose(rows["prior_logp"], prior, atol=1e-4)
     assert np.abs(rows["posterior_logp"] - posterior).max() < 0.01 * np.sqrt(
@@ -72,17 +72,17 @@ def test_a_trial_with_estimated_state_equals_a_plain_one(tmp_path, family, capsy
     assert "This will take about" in capsys.readouterr().out
 
     kind = transformers.AutoModelForCausalLM if family in CAUSAL else transformers.AutoModelForMaskedLM
-    model, tokenizer, corpus = (
+    model, tokenizer, sampler = (
         kind.from_pretrained(folder),
         transformers.AutoTokenizer.from_pretrained(folder),
-        corpus_of(run),
+        sampler_of(run),
     )
     groups = [{"params": [p], "weight_decay": 0.01 * (p.ndim > 1)} for p in model.parameters()]
     optimizer = torch.optim.AdamW(groups, lr=1e-4, eps=1e-6)
     for p in model.parameters():
         optimizer.state[p] = {"step": torch.tensor(1e6), "exp_avg": 0 * p.data, "exp_avg_sq": 0 * p.data}
     for number in range(20):
-        summed, count = text_loss(model, corpus.estimation_batch(0, number, 10))
+        summed, count = text_loss(model, sampler.estimation_batch(0, number, 10))
         (summed / count).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for p in model.parameters():
@@ -95,7 +95,7 @@ def test_a_trial_with_estimated_state_equals_a_plain_one(tmp_path, family, capsy
     assert (pieces > 1).any() == (family not in ("bert", "distilbert"))
     assert set(rows["optimizer_state"]) == {"estimated"}
     text = tokenizer.decode(
-        stock_inputs(corpus.background_batch(0, 0, 1))["input_ids"][0], skip_special_tokens=True
+        stock_inputs(sampler.background_batch(0, 0, 1))["input_ids"][0], skip_special_tokens=True
     )
     assert ".A" not in text, "sentences lost the space between them"
 

@@ -19,10 +19,11 @@ from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.trial import TrialRunner
+from dsprobe.objectives.pairs import PAIRS
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.ranks import lone_rank
 from dsprobe.settings.recipe import TrainingSettings
-from tests.reference import open_corpus, step_on, stock_inputs, stock_model_and_adamw
+from tests.reference import open_sampler, step_on, stock_inputs, stock_model_and_adamw
 from tests.support import checkpoint, observations, succeeds
 
 pytestmark = pytest.mark.gpu
@@ -50,7 +51,7 @@ def reference_scores(run, step, rows, teach, name="main"):
     model, optimizer = stock_model_and_adamw(checkpoint(run, step), rate=1e-4)
     tokenizer = AutoTokenizer.from_pretrained(checkpoint(run, step))
     batch = stock_inputs(
-        open_corpus(run).background_batch(0, int(rows["background"].iloc[0]), BATCH - PREMISES)
+        open_sampler(run).background_batch(0, int(rows["background"].iloc[0]), BATCH - PREMISES)
     )
     denominator = (batch["labels"] != -100).sum() + PREMISES
 
@@ -156,9 +157,9 @@ class Bench:
 
 @pytest.fixture
 def bench(tiny_run, request):
-    corpus, experiment = open_corpus(tiny_run), Experiment.read(RunPaths(tiny_run).experiment("main"))
+    sampler, experiment = open_sampler(tiny_run), Experiment.read(RunPaths(tiny_run).experiment("main"))
     scripts = [
-        EncodedTrial.of(each, experiment.items, ClozeEncoder(corpus.tokenizer, "strict"))
+        EncodedTrial.of(each, experiment.items, PAIRS, ClozeEncoder(sampler.corpus.tokenizer, "strict"))
         for each in experiment.trials
     ]
     model = BertForPreTraining.from_pretrained(
@@ -169,8 +170,8 @@ def bench(tiny_run, request):
         lone_rank(),
         start_engine(model, probing_config(TrainingSettings(), getattr(request, "param", 1e-4))) as engine,
     ):
-        runner = TrialRunner(engine, copy.deepcopy(saved), seed=0)
-        yield Bench(engine, runner, scripts, saved, corpus.background_batch(0, 0, 20))
+        runner = TrialRunner(engine, PAIRS, copy.deepcopy(saved), seed=0)
+        yield Bench(engine, runner, scripts, saved, sampler.background_batch(0, 0, 20))
 
 
 def test_trials_a_b_a_give_identical_as(bench):

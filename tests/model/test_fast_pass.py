@@ -13,12 +13,13 @@ from transformers import (
     BertTokenizer,
 )
 
-from dsprobe.facts.cloze import Cloze, ClozeEncoder
+from dsprobe.facts.cloze import Cloze
 from dsprobe.model import attention, encoder, linear
 from dsprobe.model.dropout import Dropout
-from dsprobe.model.scoring import ScoringBatch, score
+from dsprobe.model.scoring import score
 from dsprobe.objectives.batches import NO_LABEL, Batch
-from dsprobe.objectives.losses import batch_losses
+from dsprobe.objectives.losses import word_losses
+from dsprobe.objectives.pairs import PAIRS
 from tests.reference import stock_inputs
 from tests.support import DEVICE
 from tests.tiny_models import save_tiny_model
@@ -63,7 +64,9 @@ def stock_loss(model, batch):
 
 def fast_loss(model, batch, rows_at_once=100, dropout=None):
     parts = batch.split(rows_at_once)
-    return sum(batch_losses(model, part, dropout).share(batch.target_count, len(batch)) for part in parts)
+    return sum(
+        PAIRS.text_losses(model, part, dropout).share(batch.target_count, len(batch)) for part in parts
+    )
 
 
 def assert_same_loss_and_gradients(model, ours, theirs):
@@ -98,7 +101,7 @@ def test_onednns_products_are_stock_too(monkeypatch, tmp_path, family):
         kind = AutoModelForCausalLM if family == "gpt2" else AutoModelForMaskedLM
         model, inputs = kind.from_pretrained(save_tiny_model(tmp_path, family)), stock_inputs(batch)
         batch.swapped[:], batch.segments[:] = NO_LABEL, 0
-        ours = batch_losses(model, batch).mlm.mean()
+        ours = word_losses(model, batch).words.mean()
         logits = model(inputs["input_ids"], attention_mask=inputs["attention_mask"]).logits
         theirs = torch.nn.functional.cross_entropy(logits.flatten(0, 1), inputs["labels"].flatten())
     forward = len(products)
@@ -110,7 +113,7 @@ def test_rows_without_an_order_add_no_sentence_order_loss():
     model, batch = make_model(), make_batch()
     batch.swapped[[1, 3]] = NO_LABEL
     assert_same_loss_and_gradients(
-        model, batch_losses(model, batch).share(batch.target_count, 4), stock_loss(model, batch)
+        model, PAIRS.text_losses(model, batch).share(batch.target_count, 4), stock_loss(model, batch)
     )
 
 
@@ -153,7 +156,7 @@ def test_dropout_masks_follow_their_key_and_keep_the_mean():
 def test_nothing_is_multiplied_for_padding_or_for_positions_that_are_not_read():
     model, batch = make_model(layers=2), make_batch()
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        batch_losses(model, batch, Dropout(0))
+        PAIRS.text_losses(model, batch, Dropout(0))
 
     lengths, reads = batch.lengths, (batch.labels != NO_LABEL).sum(axis=1) + 1
 
@@ -178,7 +181,7 @@ def test_scores_are_those_of_each_prompt_alone_and_ties_take_the_mid_rank():
         for word in words
     ]
     tokenizer = BertTokenizer()
-    questions = ScoringBatch.of(clozes, ClozeEncoder(tokenizer, "strict"))
+    questions = PAIRS.scoring_batch(clozes, tokenizer)
     scores = score(model, questions)
     assert len(questions.prompts) == 2
 

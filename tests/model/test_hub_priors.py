@@ -7,9 +7,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 import dsprobe
-from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.wording import Frame
-from dsprobe.model.scoring import ScoringBatch, score
+from dsprobe.model.scoring import score
+from dsprobe.objectives.causal import CAUSAL
 from tests.checkpoints.test_named_models import SMALL
 from tests.reference import batched_causal_logp, plain_logp
 
@@ -60,6 +60,8 @@ def test_pythias_priors_are_those_of_transformers_where_both_round_alike():
     for _, trial in rows.groupby("trial"):
         assert_agree(trial["prior_logp"], batched_causal_logp(model, tokenizer, trial))
 
-    model, encoder = model.double(), ClozeEncoder(tokenizer, "strict", is_causal=True)
+    model, encoder = model.double(), CAUSAL.cloze_encoder(tokenizer, "strict")
     clozes = [encoder.cloze(Frame(*row.prompt.split("[MASK]")), row.object) for row in rows.itertuples()]
-    assert_agree(score(model, ScoringBatch.of(clozes, encoder)).logp, plain_logp(model, tokenizer, rows))
+    assert_agree(
+        score(model, CAUSAL.scoring_batch(clozes, tokenizer)).logp, plain_logp(model, tokenizer, rows)
+    )

@@ -12,6 +12,8 @@ from transformers import PreTrainedTokenizerFast
 
 from dsprobe.corpus.shuffle import shuffled
 from dsprobe.objectives.batches import NO_LABEL
+from dsprobe.objectives.pairs import PAIRS
+from dsprobe.objectives.sampling import BatchSampler
 
 # Documents of sentences of words, each word given as its number of pieces.
 SHAPES = st.lists(
@@ -19,6 +21,10 @@ SHAPES = st.lists(
     min_size=1,
     max_size=6,
 ).filter(lambda documents: any(len(sentences) > 1 for sentences in documents))
+
+
+def pairs_of(corpus):
+    return BatchSampler(corpus, PAIRS)
 
 
 def spell(shape):
@@ -55,7 +61,7 @@ def test_a_pair_is_two_adjacent_runs_of_one_document(make_corpus, shape, length,
     documents = spell(shape)
     place = {sentence[0]: (d, s) for d, text in enumerate(documents) for s, sentence in enumerate(text)}
     corpus = make_corpus(as_text(documents), length)
-    batch = corpus.training_batch(seed, step, 12)
+    batch = pairs_of(corpus).training_batch(seed, step, 12)
 
     for row in range(len(batch)):
         opening, *pieces, closing = original_pieces(corpus, batch, row)
@@ -85,7 +91,7 @@ def test_a_pair_is_two_adjacent_runs_of_one_document(make_corpus, shape, length,
 @given(SHAPES, st.integers(5, 64), st.integers(0, 1000))
 def test_targets_are_whole_words_and_every_row_has_one(make_corpus, shape, length, seed):
     corpus = make_corpus(as_text(spell(shape)), length)
-    batch = corpus.training_batch(seed, 1, 12)
+    batch = pairs_of(corpus).training_batch(seed, 1, 12)
 
     for row, is_target in enumerate(batch.labels != NO_LABEL):
         assert is_target.any()
@@ -99,7 +105,7 @@ def test_targets_are_whole_words_and_every_row_has_one(make_corpus, shape, lengt
 
 def test_rates_are_15_percent_then_80_10_10_and_half_swapped(make_corpus):
     corpus = make_corpus(as_text(random_documents(40)), length=128)
-    batch = corpus.training_batch(0, 1, 4000)
+    batch = pairs_of(corpus).training_batch(0, 1, 4000)
     is_target = batch.labels != NO_LABEL
     shown, hidden = batch.tokens[is_target], batch.labels[is_target]
     is_masked = shown == corpus.tokenizer.mask_token_id
@@ -118,7 +124,7 @@ def test_rates_are_15_percent_then_80_10_10_and_half_swapped(make_corpus):
 def test_segment_lengths_do_not_give_the_order_away(make_corpus):
     """Every pair here overfills its row."""
     corpus = make_corpus(as_text(random_documents(40)), length=20)
-    batch = corpus.training_batch(0, 1, 4000)
+    batch = pairs_of(corpus).training_batch(0, 1, 4000)
     second_lengths = batch.segments.sum(axis=1)
     assert second_lengths[batch.swapped == 1].mean() == pytest.approx(
         second_lengths[batch.swapped == 0].mean(), abs=0.05
@@ -128,12 +134,12 @@ def test_segment_lengths_do_not_give_the_order_away(make_corpus):
 def test_a_batch_depends_on_seed_and_step_alone(make_corpus):
     text = as_text(random_documents(10))
     first, second = make_corpus(text), make_corpus(text)
-    first.training_batch(0, 3, 8)
-    batch = first.training_batch(0, 7, 8)
+    pairs_of(first).training_batch(0, 3, 8)
+    batch = pairs_of(first).training_batch(0, 7, 8)
 
-    assert np.array_equal(batch.tokens, second.training_batch(0, 7, 8).tokens)
-    assert not np.array_equal(batch.tokens, second.training_batch(1, 7, 8).tokens)
-    assert not np.array_equal(batch.tokens, second.training_batch(0, 8, 8).tokens)
+    assert np.array_equal(batch.tokens, pairs_of(second).training_batch(0, 7, 8).tokens)
+    assert not np.array_equal(batch.tokens, pairs_of(second).training_batch(1, 7, 8).tokens)
+    assert not np.array_equal(batch.tokens, pairs_of(second).training_batch(0, 8, 8).tokens)
 
 
 def test_an_epoch_shows_every_training_sentence_and_no_held_out_one(make_corpus):
@@ -143,8 +149,8 @@ def test_an_epoch_shows_every_training_sentence_and_no_held_out_one(make_corpus)
     def words(batch):
         return {p for row in range(len(batch)) for p in original_pieces(corpus, batch, row) if p[0] == "w"}
 
-    trained = words(corpus.training_batch(0, 1, len(corpus.spans.training)))
-    held_out = words(corpus.held_out_batch(10**6))
+    trained = words(pairs_of(corpus).training_batch(0, 1, len(corpus.spans.training)))
+    held_out = words(pairs_of(corpus).held_out_batch(10**6))
     assert not trained & held_out, "each document's copy has to be on its side"
     assert (len(trained), len(held_out)) == (15 * 8 * 9, 5 * 8 * 9)
     counted = corpus.tokenizer.convert_ids_to_tokens(
@@ -169,12 +175,12 @@ def test_neighbouring_positions_are_unrelated():
 @pytest.mark.parametrize("document", ["Hi! Bye!", "w1" + "x" * 60 + "\n\nw2" + "x" * 60])
 def test_the_shortest_and_the_one_word_rows_have_a_target(make_corpus, document):
     corpus = make_corpus([document], length=16)
-    assert all(corpus.training_batch(0, step, 1).target_count for step in range(1, 30))
+    assert all(pairs_of(corpus).training_batch(0, step, 1).target_count for step in range(1, 30))
 
 
 def test_unknown_words_are_no_targets_and_special_tokens_in_text_stay_text(make_corpus):
     corpus = make_corpus(["Zebra w1 [SEP] w2! Quagga w3!"])
-    batch = corpus.training_batch(0, 1, 200)
+    batch = pairs_of(corpus).training_batch(0, 1, 200)
     assert corpus.tokenizer.unk_token_id not in batch.labels
     pieces = corpus.tokenizer.convert_ids_to_tokens(corpus.store.tokens.tolist())
     assert pieces == ["[UNK]", "w1", "[", "sep", "]", "w2", "!", "[UNK]", "w3", "!"]
@@ -191,7 +197,7 @@ def test_byte_level_words_are_masked_whole(make_corpus):
         pad_token="<p>",
         mask_token="<m>",
     )
-    batch = make_corpus([text], length=128, tokenizer=tokenizer).training_batch(0, 1, 50)
+    batch = pairs_of(make_corpus([text], length=128, tokenizer=tokenizer)).training_batch(0, 1, 50)
 
     for labels in batch.labels:
         for is_target, run in itertools.groupby(labels, lambda label: label != NO_LABEL):

@@ -8,19 +8,19 @@ import pytest
 import torch
 from transformers import BertForPreTraining, get_linear_schedule_with_warmup
 
-from tests.reference import open_corpus, step_on, stock_inputs, stock_model_and_adamw
+from tests.reference import open_sampler, step_on, stock_inputs, stock_model_and_adamw
 from tests.support import TINY, checkpoint, metrics, refusal, started, succeeds, tensors, write_config
 
 
 def test_training_follows_a_plain_transformers_loop(tiny_run):
     """The engine accumulates two micro-batches of uneven target counts; the reference takes one batch."""
-    corpus = open_corpus(tiny_run)
+    sampler = open_sampler(tiny_run)
     model, optimizer = stock_model_and_adamw(checkpoint(tiny_run, 0), rate=3e-3)
     schedule = get_linear_schedule_with_warmup(optimizer, 5, 30)
     rates = {}
     for step in range(1, 31):
         rates[step] = schedule.get_last_lr()[0]
-        step_on(model(**stock_inputs(corpus.training_batch(0, step, 16))).loss, model, optimizer)
+        step_on(model(**stock_inputs(sampler.training_batch(0, step, 16))).loss, model, optimizer)
         schedule.step()
 
     saved = tensors(tiny_run, 30)
@@ -35,13 +35,13 @@ def test_training_follows_a_plain_transformers_loop(tiny_run):
 
 
 def test_held_out_losses_are_those_of_stock_transformers(tiny_run):
-    corpus = open_corpus(tiny_run)
-    inputs = stock_inputs(corpus.held_out_batch(40))
+    sampler = open_sampler(tiny_run)
+    inputs = stock_inputs(sampler.held_out_batch(40))
     with torch.no_grad():
         output = BertForPreTraining.from_pretrained(checkpoint(tiny_run, 30)).eval()(**inputs)
-    at_mask = inputs["input_ids"] == corpus.tokenizer.mask_token_id
+    at_mask = inputs["input_ids"] == sampler.corpus.tokenizer.mask_token_id
     hidden = inputs["labels"][at_mask]
-    frequencies = torch.tensor(corpus.spans.training_token_counts + 1.0)
+    frequencies = torch.tensor(sampler.corpus.spans.training_token_counts + 1.0)
     logged = metrics(tiny_run).loc[30]
 
     assert logged["held_out_mlm_loss"] + logged["held_out_sop_loss"] == pytest.approx(

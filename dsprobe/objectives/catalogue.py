@@ -1,0 +1,35 @@
+"""Which objective a record names, or a model was trained with."""
+
+import re
+
+from transformers import PretrainedConfig, PreTrainedTokenizerBase
+
+from analysis.errors import UserError
+from dsprobe.objectives.causal import CAUSAL
+from dsprobe.objectives.masked import MASKED
+from dsprobe.objectives.objective import Objective
+from dsprobe.objectives.pairs import PAIRS
+
+OBJECTIVES = {objective.name: objective for objective in (PAIRS, MASKED, CAUSAL)}
+
+_FIX = "Give a masked or a causal language model."
+
+
+def objective_of_model(name: str, config: PretrainedConfig) -> Objective:
+    """For a model that was trained elsewhere, whose next-sentence head, if it has one, is left alone."""
+    saved_as = (config.architectures or [""])[0]
+    if config.is_encoder_decoder:
+        raise UserError(f"{name} is an encoder-decoder, which dsprobe does not probe. {_FIX}")
+    # A tied head would open without complaint, on a body that has since learnt something else.
+    if re.search("Classification|MultipleChoice|QuestionAnswering", saved_as):
+        raise UserError(f"{name} is a {saved_as}, with no language-model head. {_FIX}")
+    is_decoder = getattr(config, "is_decoder", False) or saved_as.endswith(("CausalLM", "LMHeadModel"))
+    for objective in [CAUSAL] if is_decoder else [MASKED, CAUSAL]:
+        if type(config) in objective.model_class._model_mapping:
+            return objective
+    raise UserError(f"{name} is a {config.model_type} model, with no language-model head. {_FIX}")
+
+
+def objective_of_tokenizer(tokenizer: PreTrainedTokenizerBase) -> Objective:
+    """For checking facts, where there is no model to ask."""
+    return CAUSAL if tokenizer.mask_token_id is None else MASKED

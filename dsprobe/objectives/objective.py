@@ -1,0 +1,85 @@
+"""The one seam between kinds of language model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from transformers import PreTrainedTokenizerBase
+
+from dsprobe.corpus.corpus import Corpus
+from dsprobe.facts.cloze import Cloze, ClozeEncoder
+from dsprobe.model.dropout import Dropout
+from dsprobe.model.rows import Rows, padded
+from dsprobe.model.scoring import ScoringBatch
+from dsprobe.objectives.batches import NO_LABEL, Batch, without_order
+from dsprobe.objectives.losses import Losses, word_losses
+from dsprobe.settings.recipe import Rules
+
+
+class Prompt(NamedTuple):
+    """What a model is shown, and the position whose output is its prediction."""
+
+    tokens: tuple[int, ...]
+    position: int
+
+
+class Objective(ABC):
+    """What a model is trained to predict, which also decides how it is taught and asked a statement."""
+
+    name: ClassVar[str]  # in records
+    model_class: ClassVar[Any]  # the transformers Auto class with this objective's head
+
+    @abstractmethod
+    def open_tokenizer(self, name: str) -> PreTrainedTokenizerBase:
+        """Refuses one that lacks a special token that the objective needs."""
+
+    @abstractmethod
+    def text_batch(self, corpus: Corpus, spans: np.ndarray, random: np.random.Generator) -> Batch:
+        """A row of `corpus.length` tokens for each of `spans`, which is (rows, 2)."""
+
+    @abstractmethod
+    def premise_prompt(self, cloze: Cloze, tokenizer: PreTrainedTokenizerBase) -> Prompt:
+        """The row that teaches the whole object, whose pieces are predicted from `position` onwards."""
+
+    @abstractmethod
+    def piece_prompt(self, cloze: Cloze, place: int, tokenizer: PreTrainedTokenizerBase) -> Prompt:
+        """The row that asks for `cloze.tokens[place]`, given the object's earlier pieces."""
+
+    def wording_fault(self, template: str) -> str | None:
+        """Why this kind of model cannot be asked for the object of that template, if it cannot."""
+        return None
+
+    def text_losses(self, model: Any, batch: Batch, dropout: Dropout | None = None) -> Losses:
+        return word_losses(model, batch, dropout)
+
+    def cloze_encoder(self, tokenizer: PreTrainedTokenizerBase, rules: Rules) -> ClozeEncoder:
+        return ClozeEncoder(tokenizer, rules, self.wording_fault)
+
+    def premise_batch(self, clozes: Sequence[Cloze], tokenizer: PreTrainedTokenizerBase) -> Batch:
+        """A row for each statement, with labels on its object alone."""
+        prompts = [self.premise_prompt(cloze, tokenizer) for cloze in clozes]
+        rows = _as_rows(prompts, tokenizer)
+        labels = np.full_like(rows.tokens, NO_LABEL)
+        for row, prompt, cloze in zip(labels, prompts, clozes, strict=True):
+            row[prompt.position : prompt.position + cloze.pieces] = cloze.tokens[cloze.start : cloze.end]
+        return without_order(rows, labels)
+
+    def scoring_batch(self, clozes: Sequence[Cloze], tokenizer: PreTrainedTokenizerBase) -> ScoringBatch:
+        """Asks for every piece of every object. Statements that share a prompt share its row."""
+        row_of_prompt: dict[Prompt, int] = {}
+        pieces = []
+        for statement, cloze in enumerate(clozes):
+            for place in range(cloze.start, cloze.end):
+                prompt = self.piece_prompt(cloze, place, tokenizer)
+                row = row_of_prompt.setdefault(prompt, len(row_of_prompt))
+                pieces.append((row, cloze.tokens[place], statement))
+        rows = _as_rows(list(row_of_prompt), tokenizer)
+        positions = np.array([prompt.position for prompt in row_of_prompt])
+        is_read = np.arange(rows.tokens.shape[1]) == positions[:, None]
+        return ScoringBatch(rows, is_read, *np.array(pieces).T)
+
+
+def _as_rows(prompts: Sequence[Prompt], tokenizer: PreTrainedTokenizerBase) -> Rows:
+    tokens = padded([prompt.tokens for prompt in prompts], tokenizer.pad_token_id or 0)
+    return Rows(tokens, np.zeros_like(tokens), np.array([len(prompt.tokens) for prompt in prompts]))
