@@ -93,19 +93,18 @@ def _prepare_run(
     options: RunOptions, run: RunPaths, ranks: int, whole_study: bool = False
 ) -> list["FinetuneSeries"]:
     """Check the inputs of every stage before anything is written. Returns what there is to fine-tune."""
-    from dsprobe.intervene.experiment import design_unless_stored
+    from dsprobe.intervene.experiment import Experiment
+    from dsprobe.intervene.settling import settle_experiment
     from dsprobe.objectives.pairs import PAIRS
     from dsprobe.pretrain.prepare import plan_pretraining, write_plan
 
     plan = plan_pretraining(options, run, ranks, with_finetuning=whole_study)
     recipe, main, experiment = plan.recipe, run.experiment(DEFAULT_EXPERIMENT), None
     if whole_study or options.changes_facts:
-        experiment = design_unless_stored(
-            main, recipe, PAIRS.cloze_encoder(plan.tokenizer, recipe.facts.rules)
-        )
+        experiment = settle_experiment(main, recipe, PAIRS.cloze_encoder(plan.tokenizer, recipe.facts.rules))
     tasks = [_read_task(run, recipe, task) for task in recipe.finetune.tasks] if whole_study else []
     write_plan(plan)
-    if experiment:
+    if experiment and experiment != Experiment.find(main):
         experiment.write(main)
     return tasks
 

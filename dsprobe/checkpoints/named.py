@@ -1,48 +1,70 @@
-"""Opening a model that a user names, with whatever optimizer state its trainer left."""
+"""The one loader: a checkpoint by its name or folder, with whatever optimizer state its trainer left."""
 
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from analysis.errors import UserError
 from analysis.store.checkpoint import CheckpointRecord
 from analysis.store.paths import CHECKPOINT_RECORD
 from dsprobe.checkpoints import trainer, zero
 from dsprobe.checkpoints.own import load_checkpoint
-from dsprobe.checkpoints.training_state import SavedOptimizer
+from dsprobe.checkpoints.training_state import SavedOptimizer, tensors_sha256
+from dsprobe.model.bert import drawing_weights
 from dsprobe.model.pretrained import open_config, open_model
 from dsprobe.objectives.catalogue import objective_of_model
 from dsprobe.objectives.objective import Objective
 from dsprobe.objectives.pairs import PAIRS
-from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import Recipe
 from dsprobe.settings.stored import from_stored
 
 _ADAM_SETTINGS = {"betas", "eps", "weight_decay", "clipping"}
-_NUMBER = r"\d{1,3}(?:_\d{3})+(?!\d)|\d+(?:\.\d+(?=[km]))?"
+_NUMBER = r"\d{1,3}(?:_\d{3})+(?!\d)|\d+(?:\.\d+(?=[km]))?"  # 100_000, 500, or 1.5 before a unit
 _STEP = re.compile(
     rf"(?:step|checkpoint|ckpt|iter)s?[-_=]?({_NUMBER})([km]?)(?![a-z\d])|^(\d+)$", re.IGNORECASE
 )
 _UNITS = {"": 1, "k": 1000, "m": 1_000_000}
 
 
+@dataclass
+class LoadedCheckpoint:
+    model: Any  # a transformers model, in fp32
+    saved: SavedOptimizer | None  # None if there is none, or it was not asked for
+    files_sha256: str | None = None  # what a checkpoint of dsprobe's is known by within its run
+
+    @cached_property
+    def weights_sha256(self) -> str:
+        return tensors_sha256(dict(self.model.named_parameters()))
+
+    def tensors_sha256(self) -> str:
+        """What a named model is known by, whatever its files' format: its weights and any moments."""
+        moments = self.saved.state.moments.values() if self.saved else ()
+        return "+".join([self.weights_sha256, *map(tensors_sha256, moments)])
+
+
 @dataclass(frozen=True)
 class NamedModel:
+    """A checkpoint of dsprobe, of transformers or its Trainer, or of DeepSpeed."""
+
     name: str  # a hub name, name@revision or a folder
 
     @property
     def folder(self) -> Path | None:
-        return path if (path := Path(self.name).expanduser()).is_dir() else None
+        path = Path(self.name).expanduser()
+        return path if path.is_dir() else None
 
     @property
     def home(self) -> str:
         """Where its config and tokenizer are. DeepSpeed saves neither, so they may lie one folder up."""
-        if not (tag := self._zero_tag):
+        if not self._zero_tag:
             return self.name
-        for folder in (tag, tag.parent):
+        for folder in (self._zero_tag, self._zero_tag.parent):
             if (folder / "config.json").is_file():
                 return str(folder)
         raise UserError(
@@ -55,48 +77,59 @@ class NamedModel:
 
     def step(self) -> int | None:
         """From its name if that has one, or else from what its trainer recorded."""
-        if found := _STEP.findall(
-            self.folder.resolve().name if self.folder else self.name.rpartition("/")[2]
-        ):
-            number, unit, bare = found[-1]
-            return round(float(number or bare) * _UNITS[unit.lower()])
-        if record := self._own_record:
-            return record.step
-        if tag := self._zero_tag:
-            return zero.saved_step(tag)
+        last_part = self.folder.resolve().name if self.folder else self.name.rpartition("/")[2]
+        if steps := _STEP.findall(last_part):
+            number, unit, bare_number = steps[-1]
+            return round(float(number or bare_number) * _UNITS[unit.lower()])
+        if self._own_record:
+            return self._own_record.step
+        if self._zero_tag:
+            return zero.saved_step(self._zero_tag)
         try:
             path = Path(self.name).expanduser() / "trainer_state.json"
             return int(json.loads(path.read_bytes())["global_step"])
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
-    def open(self) -> Any:
-        model_class = self.objective().model_class
-        if not (tag := self._zero_tag):
-            return open_model(model_class, self.name)
-        model = model_class.from_config(open_config(self.home), dtype=torch.float32)
-        model.load_state_dict(zero.read_weights(tag, model), strict=False)  # Tied weights come once.
-        return model
+    def load(self, step: int, with_optimizer: bool) -> LoadedCheckpoint:
+        """`step` labels the state of another trainer. A checkpoint of dsprobe's knows its own."""
+        if self.folder and self._own_record:
+            return self._load_own(self.folder, self._own_record, with_optimizer)
+        if self._zero_tag:
+            return self._load_zero(self._zero_tag, step, with_optimizer)
+        model = open_model(self.objective().model_class, self.name)
+        if with_optimizer and self.folder and (self.folder / trainer.OPTIMIZER).is_file():
+            return LoadedCheckpoint(model, trainer.read_trainer_state(self.folder, model, step))
+        return LoadedCheckpoint(model, None)
 
-    def saved_optimizer(self, model: Any, step: int) -> SavedOptimizer | None:
-        if not (folder := self.folder):
-            return None
-        if record := self._own_record:
-            settings = from_stored(Recipe, record.recipe, folder).training.model_dump(include=_ADAM_SETTINGS)
-            return SavedOptimizer(load_checkpoint(folder, record.step), settings)
-        if (tag := self._zero_tag) and any(tag.glob("*_optim_states.pt")):
-            return zero.read_zero_state(tag, model, step)
-        return (
-            trainer.read_trainer_state(folder, model, step)
-            if (folder / trainer.OPTIMIZER).is_file()
-            else None
-        )
+    def _load_own(self, folder: Path, record: CheckpointRecord, with_optimizer: bool) -> LoadedCheckpoint:
+        state = load_checkpoint(folder, record.step)
+        training = from_stored(Recipe, record.recipe, folder / CHECKPOINT_RECORD).training
+        saved = SavedOptimizer(state, training.model_dump(include=_ADAM_SETTINGS))
+        model = _with_weights(self._blank_model(), state.weights)
+        return LoadedCheckpoint(model, saved if with_optimizer else None, record.state_sha256)
 
-    @property
+    def _load_zero(self, tag: Path, step: int, with_optimizer: bool) -> LoadedCheckpoint:
+        blank = self._blank_model()
+        model = _with_weights(blank, zero.read_weights(tag, blank))
+        has_state = with_optimizer and any(tag.glob("*_optim_states.pt"))
+        return LoadedCheckpoint(model, zero.read_zero_state(tag, model, step) if has_state else None)
+
+    def _blank_model(self) -> Any:
+        with drawing_weights("overwritten"):
+            return self.objective().model_class.from_config(open_config(self.home), dtype=torch.float32)
+
+    @cached_property
     def _own_record(self) -> CheckpointRecord | None:
-        path = self.folder / CHECKPOINT_RECORD if self.folder else None
-        return CheckpointRecord.read(path) if path and path.is_file() else None
+        if self.folder and (self.folder / CHECKPOINT_RECORD).is_file():
+            return CheckpointRecord.read(self.folder / CHECKPOINT_RECORD)
+        return None
 
-    @property
+    @cached_property
     def _zero_tag(self) -> Path | None:
         return zero.find_tag(self.folder) if self.folder else None
+
+
+def _with_weights(model: Any, weights: dict[str, Tensor]) -> Any:
+    model.load_state_dict(weights, strict=False)  # Tied weights come once.
+    return model

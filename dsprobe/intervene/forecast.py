@@ -1,28 +1,32 @@
 """How long the work will take, from a rehearsal of each of its parts."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 import torch
 
+from analysis.store.experiment import ProbedCheckpoint
+from dsprobe.checkpoints.series import CheckpointSeries
 from dsprobe.intervene.encoding import EncodedTrial
+from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.trial import TrialRunner
-from dsprobe.objectives.batches import Batch
+from dsprobe.objectives.gradients import rows_at_once
 from dsprobe.runtime.devices import uses_gpu
 
 
 def forecast(
     runner: TrialRunner,
-    sample: Batch,
-    work: Mapping[int, Sequence[Sequence[EncodedTrial]]],
-    gradient_rows: int,
+    experiment: Experiment,
+    series: CheckpointSeries,
+    work: Mapping[int, Mapping[int, Sequence[EncodedTrial]]],
 ) -> timedelta:
-    """`work` is each step's parts, and `gradient_rows` how many rows of text will be learnt from in all."""
-    parts = [part for of_step in work.values() for part in of_step]
-    trials = [encoded for part in parts for encoded in part]
-    typical = sorted(trials, key=lambda encoded: len(encoded.scoring.prompts))[len(trials) // 2]
+    """`work` holds the trials that are left, by step and then by part."""
+    parts = [part for of_step in work.values() for part in of_step.values()]
+    trials = [trial for part in parts for trial in part]
+    typical = sorted(trials, key=lambda trial: len(trial.scoring.prompts))[len(trials) // 2]
+    sample = experiment.background_rows(series.sampler, 0)[: rows_at_once(runner.model)]
     background = runner.background(0, sample, nominal_premises=1)
 
     def update() -> None:
@@ -30,14 +34,28 @@ def forecast(
             pass
 
     update()  # The first is slow: it allocates.
-    updates = len(parts) + sum(len(encoded.premises) for encoded in trials)
-    prompts = sum((len(encoded.premises) + 2) * len(encoded.scoring.prompts) for encoded in trials)
-    seconds = (
-        _timed(update) * updates
-        + _timed(lambda: runner.score(typical)) * prompts / len(typical.scoring.prompts)
-        + _timed(lambda: runner.background(0, sample, nominal_premises=1)) * gradient_rows / len(sample)
+    seconds_an_update = _timed(update)
+    seconds_a_prompt = _timed(lambda: runner.score(typical)) / len(typical.scoring.prompts)
+    seconds_a_row = _timed(lambda: runner.background(0, sample, nominal_premises=1)) / len(sample)
+
+    # A part has one sham. A trial is scored before any update, after the sham, and after each arm.
+    updates = len(parts) + sum(len(trial.premises) for trial in trials)
+    prompts = sum((2 + len(trial.premises)) * len(trial.scoring.prompts) for trial in trials)
+    rows = sum(_rows_of_text(experiment, series.checkpoints[step], work[step].values()) for step in work)
+    return timedelta(
+        seconds=round(seconds_an_update * updates + seconds_a_prompt * prompts + seconds_a_row * rows)
     )
-    return timedelta(seconds=round(seconds))
+
+
+def _rows_of_text(
+    experiment: Experiment, checkpoint: ProbedCheckpoint, parts: Iterable[Sequence[EncodedTrial]]
+) -> int:
+    """How many a checkpoint takes gradients of: its backgrounds', and any for estimating Adam's state."""
+    backgrounds = {part[0].trial.background for part in parts}
+    rows = len(backgrounds) * (experiment.batch_size - experiment.settings.premises)
+    if checkpoint.optimizer_state == "estimated":
+        rows += experiment.settings.estimation_batches * experiment.batch_size
+    return rows
 
 
 def _timed(work: Callable[[], Any]) -> float:

@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerBase
 from analysis.store.columns import MASK
 from analysis.store.parts import read_observations
 from analysis.store.paths import ExperimentPaths, RunPaths
-from dsprobe.checkpoints.series import find_subjects
+from dsprobe.checkpoints.series import CheckpointSeries
 from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.objectives.batches import NO_LABEL, Batch
@@ -32,7 +32,7 @@ def show_trial(
     if step is not None and step not in steps:
         raise UserError(f"Step {step} has not been probed. Choose a --step from: {steps or 'none yet'}.")
     trial = next(each for each in experiment.trials if each.number == number)
-    sampler = find_subjects(run, paths, experiment).sampler
+    sampler = CheckpointSeries.of(run, paths).sampler
     objective, tokenizer = sampler.objective, sampler.corpus.tokenizer
     encoder = objective.cloze_encoder(tokenizer, experiment.facts.rules)
     background = experiment.background_rows(sampler, trial.background)

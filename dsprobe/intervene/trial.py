@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -24,6 +25,7 @@ from dsprobe.runtime.errors import UserError
 class Background:
     """The rows that all arms share. The gradient is a sum over rows, so theirs is computed once."""
 
+    number: int
     gradient: list[Tensor]  # for each of the model's parameters
     global_target_count: int  # the loss's denominator: these rows' targets, and one for each premise
 
@@ -45,15 +47,15 @@ class TrialRunner:
         self._engine, self._objective, self._step, self._seed = engine, objective, state.step, seed
         self._snapshot = Snapshot(engine)
 
+    @property
+    def model(self) -> Any:
+        return self._engine.model
+
     def background(self, number: int, rows: Batch, nominal_premises: int) -> Background:
         # The same denominator in every arm, or the sham would not be the same update less the premises.
         count = rows.target_count + nominal_premises
-        return Background(
-            batch_gradient(
-                self._engine.model, self._objective, rows, count, "background", self._seed, number
-            ),
-            count,
-        )
+        gradient = batch_gradient(self.model, self._objective, rows, count, "background", self._seed, number)
+        return Background(number, gradient, count)
 
     def run(self, trials: Sequence[EncodedTrial], background: Background) -> Iterator[TrialScores]:
         """The trials of one background, which also share their sham update."""
@@ -68,7 +70,7 @@ class TrialRunner:
 
     def score(self, encoded: EncodedTrial) -> Scores:
         """Always the trial's own prompts as one batch, so that equal weights give equal scores."""
-        scores = score(self._engine.model, encoded.scoring)
+        scores = score(self.model, encoded.scoring)
         if not np.isfinite(scores.logp).all():
             raise self._not_finite("a score")
         return scores
@@ -78,13 +80,12 @@ class TrialRunner:
         self, background: Background, premises: Batch | None = None, trial: int = 0
     ) -> Iterator[None]:
         """Hold the model one update on, and roll it back afterwards. Without premises this is the sham."""
-        model = self._engine.model
 
         def loss() -> Tensor:
-            shared = loss_with_gradient(model, background.gradient)
+            shared = loss_with_gradient(self.model, background.gradient)
             if premises is None:
                 return shared
-            losses = word_losses(model, premises, Dropout("premises", self._seed, trial))
+            losses = word_losses(self.model, premises, Dropout("premises", self._seed, trial))
             return shared + losses.share(background.global_target_count, global_pair_count=0)
 
         try:

@@ -15,8 +15,7 @@ import analysis
 import dsprobe
 from analysis.store.paths import RunPaths
 from dsprobe.checkpoints.named import NamedModel
-from dsprobe.checkpoints.series import find_subjects
-from dsprobe.intervene.experiment import Experiment
+from dsprobe.checkpoints.series import CheckpointSeries
 from tests.reference import plain_logp, plain_trial, stock_inputs, text_loss
 from tests.support import checkpoint, contents, execute, launch_module, observations, refusal, succeeds
 from tests.tiny_models import CAUSAL, NO_DROPOUT, save_tiny_model
@@ -48,7 +47,7 @@ def arguments(run, *models):
 
 def sampler_of(run):
     paths = RunPaths(run).experiment("main")
-    return find_subjects(RunPaths(run), paths, Experiment.read(paths)).sampler
+    return CheckpointSeries.of(RunPaths(run), paths).sampler
 
 
 def assert_trial_is_plain(run, model, optimizer, tokenizer, clipping=1.0):
