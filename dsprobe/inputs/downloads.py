@@ -1,21 +1,16 @@
 """Files fetched from their makers. Each function gives up within seconds when there is no network."""
 
-import gzip
 import hashlib
 import io
 import os
-import shutil
 import socket
-import urllib.request
-import zlib
 from collections.abc import Callable
-from http.client import HTTPException
 from pathlib import Path
 from typing import TypeVar
 
-from filelock import FileLock
+from platformdirs.unix import Unix
 
-from analysis.store.atomic import replacing
+from dsprobe.inputs.text import read_bytes
 from dsprobe.runtime.console import say
 from dsprobe.runtime.errors import UserError, first_line
 
@@ -25,31 +20,39 @@ T = TypeVar("T")
 
 
 def cached_gzip(url: str, unzipped_sha256: str, fix: str) -> Path:
-    """Download a gzipped file once. The hash is of its content, which survives being zipped again."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dsprobe"
-    path = cache / url.rsplit("/", 1)[-1]
-    cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache / ".lock"):
-        if path.is_file() and _content_sha256(path) == unzipped_sha256:
+    """The path of a gzipped file in the user's cache, which is downloaded if it is missing or damaged.
+
+    The hash is of the unzipped content, which survives being zipped again. `fix` ends any error's message.
+    """
+    import pooch
+
+    # Unix's rule on macOS too, as for the hub's models: $XDG_CACHE_HOME, or else ~/.cache.
+    path = Unix("dsprobe").user_cache_path / url.rsplit("/", 1)[-1]
+    if path.is_file():
+        if _has_content(path, unzipped_sha256):
             return path
-        say(f"Downloading {url}")
-        with replacing(path) as draft:
-            try:
-                with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as reply, draft.open("wb") as file:
-                    shutil.copyfileobj(reply, file)
-            except (OSError, HTTPException) as error:
-                raise UserError(f"{url} could not be downloaded: {first_line(error)}. {fix}") from error
-            if _content_sha256(draft) != unzipped_sha256:
-                raise UserError(f"{url} sent a file whose hash is not the published one. {fix}")
+        path.unlink(missing_ok=True)
+
+    def download_and_check(url: str, draft: str, registry: object) -> None:
+        """pooch's own check would hash the zipped bytes."""
+        try:
+            pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS, chunk_size=1 << 16)(url, draft, registry)
+        except OSError as error:
+            raise UserError(f"{url} could not be downloaded: {first_line(error)}. {fix}") from error
+        if not _has_content(Path(draft), unzipped_sha256):
+            raise UserError(f"{url} sent a file whose hash is not the published one. {fix}")
+
+    say(f"Downloading {url}")
+    pooch.get_logger().setLevel("WARNING")
+    pooch.retrieve(url, known_hash=None, fname=path.name, path=path.parent, downloader=download_and_check)
     return path
 
 
-def _content_sha256(path: Path) -> str | None:
+def _has_content(path: Path, unzipped_sha256: str) -> bool:
     try:
-        with gzip.open(path) as content:
-            return hashlib.file_digest(content, "sha256").hexdigest()
-    except (OSError, EOFError, zlib.error):
-        return None
+        return hashlib.sha256(read_bytes(path)).hexdigest() == unzipped_sha256
+    except UserError:
+        return False
 
 
 def with_nltk_data(package: str, load: Callable[[], T], fix: str) -> T:

@@ -1,16 +1,16 @@
 """Reading users' files: text, JSON Lines and Parquet, within stated limits."""
 
 import codecs
-import gzip
 import io
-import itertools
 import json
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
+
+from fsspec.compression import compr
+from fsspec.implementations.local import LocalFileSystem
 
 from dsprobe.runtime.errors import UserError, first_line
 
@@ -18,39 +18,45 @@ LONGEST_LINE = 64_000_000  # characters; a book on one line has a few million
 LARGEST_WHOLE_FILE = 1_000_000_000  # bytes after unzipping, of a file that is not streamed as a corpus is
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_BLOCK_BYTES = 1_000_000
 
 
 def kind_of(path: Path) -> str:
-    """Its ending in lower case, under any .gz."""
+    """The file's ending in lower case, under any .gz: ".txt" for Books.TXT.gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_lines(path: Path) -> Generator[tuple[int, str, int], None, None]:
     """Yield (line number, line, bytes of the file read so far) from UTF-8 or UTF-16 text, gzipped or not."""
-    with _opened(path) as raw, _decoded(raw) as text:
-        for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), start=1):
+    with _opened(path) as file, _decoded(_unzipped(file)) as text:
+        number = 0
+        while line := text.readline(LONGEST_LINE):
+            number += 1
             if len(line) == LONGEST_LINE:
                 raise UserError(f"{path}, line {number}, has over {LONGEST_LINE:,} characters. Split it.")
             if not is_text(line):
                 raise UserError(f"{path}, line {number}, is not UTF-8 text. Save the file as UTF-8.")
-            yield number, line, raw.tell()
+            yield number, line, file.tell()
 
 
 def read_bytes(path: Path) -> bytes:
-    """Unzipped, if it is gzipped."""
-    with _opened(path) as raw:
-        blocks = iter(partial(_unzipped(raw).read, LARGEST_WHOLE_FILE // 1000), b"")
-        data = b"".join(itertools.islice(blocks, 1001))
-    if len(data) > LARGEST_WHOLE_FILE:
-        raise UserError(f"{path} holds over {LARGEST_WHOLE_FILE:,} bytes. Give a part of it.")
-    return data
+    """The whole content of a file, unzipped if it is gzipped."""
+    data = io.BytesIO()
+    with _opened(path) as file, _unzipped(file) as content:
+        while block := content.read(_BLOCK_BYTES):
+            data.write(block)
+            if data.tell() > LARGEST_WHOLE_FILE:
+                raise UserError(f"{path} holds over {LARGEST_WHOLE_FILE:,} bytes. Give a part of it.")
+    return data.getvalue()
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[io.BufferedReader]:
+def _opened(path: Path) -> Iterator[Any]:
+    """The file as it lies on disk. Whatever goes wrong while it is read becomes a message that names it."""
     try:
-        with path.open("rb") as raw:
-            yield raw
+        # fsspec.open would take "*", "[" or "::" in a name for a pattern or a chain of URLs.
+        with LocalFileSystem().open(str(path.absolute())) as file:
+            yield file
     except FileNotFoundError:
         raise UserError(f"{path} does not exist. Check the path.") from None
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
@@ -59,16 +65,17 @@ def _opened(path: Path) -> Iterator[io.BufferedReader]:
         ) from error
 
 
-def _unzipped(raw: io.BufferedReader) -> gzip.GzipFile | io.BufferedReader:
-    return gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+def _unzipped(file: Any) -> Any:
+    """Gzip is told by the content, since downloads gain and lose the ending .gz."""
+    compression = "gzip" if file.peek(2).startswith(_GZIP_MAGIC) else None
+    return compr[compression](file, mode="rb")
 
 
-def _decoded(raw: io.BufferedReader) -> IO[str]:
-    binary = _unzipped(raw)
-    if binary.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return io.TextIOWrapper(cast(IO[bytes], binary), encoding="utf-16")
+def _decoded(content: Any) -> IO[str]:
+    if content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return io.TextIOWrapper(content, encoding="utf-16")
     # Bad bytes become lone surrogates, which lets the caller name their line.
-    return io.TextIOWrapper(cast(IO[bytes], binary), encoding="utf-8-sig", errors="surrogateescape")
+    return io.TextIOWrapper(content, encoding="utf-8-sig", errors="surrogateescape")
 
 
 def is_text(string: str) -> bool:
@@ -80,7 +87,8 @@ def is_text(string: str) -> bool:
 
 
 def read_text(path: Path) -> str:
-    read_bytes(path)  # For its limit.
+    """The whole of a text file, with "\\n" for every line ending."""
+    read_bytes(path)  # Refuses a file that is too large to hold.
     return "".join(line for _, line, _ in read_lines(path))
 
 
@@ -106,7 +114,7 @@ def read_parquet_rows(path: Path, column: str | None = None) -> Iterator[tuple[i
     import pyarrow.parquet as pq
 
     try:
-        with _opened(path) as raw, pq.ParquetFile(raw) as file:
+        with _opened(path) as opened, pq.ParquetFile(opened) as file:
             size, total = path.stat().st_size, file.metadata.num_rows
             columns = [column] if column in file.schema_arrow.names else None
             rows = (row for batch in file.iter_batches(256, columns=columns) for row in batch.to_pylist())

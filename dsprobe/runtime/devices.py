@@ -7,18 +7,24 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
+
+# The numbers of two options of glibc's mallopt.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may run on, which under a scheduler is fewer than the machine has."""
+    process = psutil.Process()
+    if hasattr(process, "cpu_affinity"):  # macOS binds no process to cores.
+        return len(process.cpu_affinity())
+    return psutil.cpu_count() or 1
 
 
 def share_of_cores() -> int:
-    """For each of the processes that a launcher started on this machine."""
-    return max(
-        usable_cores() // int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1), 1
-    )
+    """The cores for each of the processes that a launcher started on this machine."""
+    processes = int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    return max(usable_cores() // processes, 1)
 
 
 def uses_gpu() -> bool:
@@ -29,11 +35,12 @@ def uses_gpu() -> bool:
 
 
 def device() -> str:
-    """This process's own, for torch."""
+    """torch's name for the device that this process computes on, such as "cuda:1"."""
     return f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if uses_gpu() else "cpu"
 
 
 def device_name() -> str:
+    """The make of the GPU, or "CPU", for people to read."""
     import torch
 
     return torch.cuda.get_device_name() if uses_gpu() else "CPU"

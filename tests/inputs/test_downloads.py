@@ -2,9 +2,11 @@
 
 import gzip
 import hashlib
+import sys
 import zipfile
 
 import nltk
+import platformdirs.macos
 import pytest
 
 from dsprobe.inputs.downloads import cached_gzip, with_nltk_data
@@ -29,13 +31,29 @@ def test_a_file_is_downloaded_once_and_again_if_its_copy_is_damaged(site):
     assert gzip.decompress(cached_gzip(f"{address}/facts.gz", SHA256, "").read_bytes()) == CONTENT
 
 
+@pytest.mark.parametrize("system", ["linux", "darwin"])
+@pytest.mark.parametrize("cache", [".cache", "elsewhere"])
+def test_a_file_that_an_earlier_release_cached_is_found(tmp_path, monkeypatch, system, cache):
+    import pooch  # noqa: F401  (while the platform is still the true one)
+
+    monkeypatch.setattr(sys, "platform", system)
+    if system == "darwin":
+        monkeypatch.setattr(platformdirs, "PlatformDirs", platformdirs.macos.MacOS)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", "" if cache == ".cache" else str(tmp_path / cache))
+    cached = tmp_path / cache / "dsprobe" / "facts.gz"
+    cached.parent.mkdir(parents=True)
+    cached.write_bytes(gzip.compress(CONTENT, compresslevel=1))
+    assert cached_gzip(f"http://127.0.0.1:{free_port()}/facts.gz", SHA256, "") == cached
+
+
 def test_a_file_with_another_hash_is_not_kept(site):
     with (
         serving(site) as address,
         pytest.raises(UserError, match=r"hash is not the published one\. The fix\."),
     ):
         cached_gzip(f"{address}/facts.gz", "0" * 64, "The fix.")
-    assert not list((site / "cache").rglob("*facts*"))
+    assert not list((site / "cache" / "dsprobe").iterdir())
 
 
 def test_unreachable_facts_end_a_study_before_the_corpus_is_tokenized(site, monkeypatch):
