@@ -1,4 +1,4 @@
-"""Sides take turns, each in its own process, so that they share the machine's moods but not their memory."""
+"""Timing a benchmark's sides in turn, each in its own process: they share the machine's load, not memory."""
 
 import multiprocessing
 import os
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import Any
 
 import torch
 
@@ -17,11 +18,14 @@ from dsprobe.runtime.errors import UserError
 
 @dataclass(frozen=True)
 class Timings:
+    """What was measured of one side."""
+
     rounds: list[Round]
     peak_bytes: int  # on the GPU if there is one
 
 
 def take_turns(sides: Mapping[str, Side], bench: Bench, rounds: int) -> dict[str, Timings]:
+    """Run one round of every side, `rounds` times over, and return the timings by the side's name."""
     context = multiprocessing.get_context("spawn")
     pipes, processes = {}, []
     for name, side in sides.items():
@@ -30,17 +34,18 @@ def take_turns(sides: Mapping[str, Side], bench: Bench, rounds: int) -> dict[str
         processes[-1].start()
         far_end.close()
 
-    def ask(name: str, for_a_round: bool) -> Round:
-        pipes[name].send(for_a_round)
+    def ask(name: str, request: str) -> Any:
+        pipes[name].send(request)
         return pipes[name].recv()
 
     try:
         for pipe in pipes.values():
             pipe.recv()  # It is ready.
-        taken = [{name: ask(name, True) for name in sides} for _ in range(rounds)]
-        return {
-            name: Timings([each[name] for each in taken], int(ask(name, False)["peak"])) for name in sides
-        }
+        taken: dict[str, list[Round]] = {name: [] for name in sides}
+        for _ in range(rounds):
+            for name in sides:
+                taken[name].append(ask(name, "round"))
+        return {name: Timings(taken[name], ask(name, "peak")) for name in sides}
     except (EOFError, ConnectionError):
         raise UserError("A side of the benchmark died. If it shows no error above, memory ran out.") from None
     finally:
@@ -50,13 +55,19 @@ def take_turns(sides: Mapping[str, Side], bench: Bench, rounds: int) -> dict[str
 
 
 def _serve(side: Side, bench: Bench, pipe: Connection) -> None:
+    """A side's process: answer each "round" with its timing, and the closing "peak" with its memory."""
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Standard output is for the results alone.
     # Baselines get dsprobe's allocator settings too, or page faults would flatter it.
     with keeping_freed_memory(), side(bench) as take_round:
         pipe.send(None)
-        while pipe.recv():
+        while pipe.recv() == "round":
             pipe.send(take_round())
-        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
-        pipe.send({"peak": torch.cuda.max_memory_allocated() if uses_gpu() else resident})
+        pipe.send(_peak_bytes())
+
+
+def _peak_bytes() -> int:
+    if uses_gpu():
+        return torch.cuda.max_memory_allocated()
+    # psutil knows only the present size. The system's own peak is in bytes on macOS and in KiB on Linux.
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024

@@ -26,16 +26,20 @@ CHUNK_CHARACTERS = 500_000
 
 @dataclass(frozen=True)
 class EncodedChunk:
-    tokens: np.ndarray
-    word_starts: np.ndarray
-    sentence_lengths: np.ndarray  # in tokens
-    document_lengths: np.ndarray  # in sentences
-    document_hashes: np.ndarray
-    unknown_sentences: int
+    """Consecutive documents as flat arrays."""
+
+    tokens: np.ndarray  # (tokens,) ids
+    word_starts: np.ndarray  # (tokens,) whether each is the first piece of a word
+    sentence_lengths: np.ndarray  # (sentences,) in tokens
+    document_lengths: np.ndarray  # (documents,) in sentences
+    document_hashes: np.ndarray  # (documents,) of the text, whatever its spacing
+    unknown_sentences: int  # left out, since the tokenizer knows no word of them
 
 
 @dataclass(frozen=True)
 class Encoder:
+    """Splits documents into sentences and tokenizes them. Each worker gets a copy."""
+
     splitter: PunktSentenceTokenizer
     tokenizer: Tokenizer
     special_ids: frozenset[int]
@@ -57,7 +61,7 @@ class Encoder:
             unknown_sentences += len(sentences) - len(kept)
             for sentence in kept:
                 tokens += sentence.ids
-                word_starts += [a != b for a, b in itertools.pairwise([-1, *sentence.word_ids])]
+                word_starts += _word_starts(sentence.word_ids)
                 sentence_lengths.append(len(sentence))
             document_lengths.append(len(kept))
             hashes.append(hashlib.blake2b(" ".join(document.split()).encode(), digest_size=8).digest())
@@ -69,6 +73,11 @@ class Encoder:
             np.frombuffer(b"".join(hashes), "<u8"),
             unknown_sentences,
         )
+
+
+def _word_starts(word_ids: list[int]) -> list[bool]:
+    """For each token, whether it belongs to another word than the token before it."""
+    return [word != previous for previous, word in itertools.pairwise([-1, *word_ids])]
 
 
 def encode_documents(encoder: Encoder, documents: Iterable[str]) -> Iterator[EncodedChunk]:

@@ -1,5 +1,7 @@
 """A new order for every epoch, computed one position at a time so that it takes no memory."""
 
+import math
+
 import numpy as np
 
 from dsprobe.runtime.seeds import generator
@@ -8,17 +10,26 @@ _ROUNDS = 6
 
 
 def shuffled(positions: np.ndarray, count: int, *key: int | str) -> np.ndarray:
-    """Which of `count` things stands at each position of an endless sequence of shuffled epochs."""
+    """Which of `count` rows stands at each position of an endless sequence of shuffled epochs.
+
+    `positions` and the result are integers of shape (n,). `key` seeds the order, as for `generator`.
+    """
     epochs, places = np.divmod(positions, count)
     for epoch in np.unique(epochs):
         round_keys = generator(*key, int(epoch)).integers(2**64, size=_ROUNDS, dtype=np.uint64)
-        places[epochs == epoch] = _permute(places[epochs == epoch], count, round_keys)
+        in_epoch = epochs == epoch
+        places[in_epoch] = _permute(places[in_epoch], count, round_keys)
     return places
 
 
 def _permute(places: np.ndarray, count: int, round_keys: np.ndarray) -> np.ndarray:
-    """A Feistel network permutes a power of four; repeating it on what lands outside keeps it one to one."""
-    half_bits = max((count - 1).bit_length() + 1, 2) // 2
+    """Map places in range(count) one to one onto range(count), with a Feistel network.
+
+    The network permutes all numbers of 2 * half_bits bits. One that lands at `count` or above goes through
+    it again until it is in range, which is known as cycle walking.
+    """
+    bits = max((count - 1).bit_length(), 1)
+    half_bits = math.ceil(bits / 2)
     values = places.astype(np.uint64)
     outside = np.ones(len(values), bool)
     while outside.any():
@@ -31,6 +42,7 @@ def _permute(places: np.ndarray, count: int, round_keys: np.ndarray) -> np.ndarr
 
 
 def _scramble(values: np.ndarray) -> np.ndarray:
+    """The network's round function: a multiplicative hash of uint64, whose high bits are well mixed."""
     golden_ratio = np.uint64(0x9E3779B97F4A7C15)
     values = values * golden_ratio
     return (values ^ (values >> 32)) * golden_ratio

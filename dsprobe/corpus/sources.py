@@ -89,6 +89,7 @@ Source = FileSource | HubSource
 
 
 def is_available(name: str, known: Identities) -> bool:
+    """Whether a source that a run was started on can still be looked for."""
     return Path(name).expanduser().exists() or any(identity.get("hub") == name for identity in known)
 
 
@@ -101,7 +102,8 @@ def find_sources(names: Sequence[str], settings: CorpusSettings, known: Identiti
         raise UserError("The recipe names no corpus. Give one with --corpus.")
     found = [source for name in names for source in _expand(name, known)]
     # A file that is named twice, once through its folder, is read once.
-    sources = list({s.path.resolve() if isinstance(s, FileSource) else s: s for s in found}.values())
+    by_place = {each.path.resolve() if isinstance(each, FileSource) else each: each for each in found}
+    sources = list(by_place.values())
     if any(isinstance(s, FileSource) and _format(s.path) == "text" for s in sources):
         others = " or ".join(choice for choice in _PARTED_BY if choice != settings.documents)
         say(f"In text files {_PARTED_BY[settings.documents]}; otherwise --set corpus.documents={others}.")

@@ -27,16 +27,17 @@ for _cache_size in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
 
 
 def apply_linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    """`layer(inputs)`, through oneDNN where that is faster."""
     return _linear(inputs, layer.weight, layer.bias)
 
 
 def fast_linears(device: torch.device) -> AbstractContextManager[Any]:
-    """The same for the layers that a stock model calls."""
+    """A context in which the linear layers of any model go through oneDNN where that is faster."""
     return _Rerouting() if device.type == "cpu" and prefers_onednn() else nullcontext()
 
 
 def prefers_onednn() -> bool:
-    """By the processor and never by timing, so that one machine always gives the same bits."""
+    """Chosen by the processor and never by timing, so that one machine always gives the same bits."""
     return os.environ[ONEDNN] == "1" if ONEDNN in os.environ else _is_amd_with_avx512()
 
 
@@ -44,24 +45,28 @@ def prefers_onednn() -> bool:
 def _is_amd_with_avx512() -> bool:
     with suppress(OSError):
         is_amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
-        is_there = hasattr(torch.ops.mkldnn, "_linear_pointwise")
-        return is_amd and is_there and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        has_onednn = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        return is_amd and has_onednn and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return False
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    is_worth_it = inputs.is_cpu and inputs.numel() * len(weight) >= _FEWEST_TERMS and prefers_onednn()
+    """`functional.linear`: inputs (..., in), weight (out, in) and bias (out,) give (..., out)."""
+    multiplications = inputs.numel() * len(weight)
+    is_worth_it = inputs.is_cpu and multiplications >= _FEWEST_TERMS and prefers_onednn()
     if is_worth_it and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
         return _Linear.apply(inputs.flatten(0, -2), weight, bias).unflatten(0, inputs.shape[:-1])
     return functional.linear(inputs, weight, bias)
 
 
 def onednn_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """left @ right.T + bias."""
+    """left @ right.T + bias: (m, k), (n, k) and (n,) give (m, n)."""
     return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
 
 
 class _Linear(torch.autograd.Function):
+    """A linear layer on inputs of shape (rows, in), since torch has no gradient for oneDNN's product."""
+
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(inputs, weight)
@@ -69,22 +74,27 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (inputs, weight), outputs = context.saved_tensors, upstream[0].contiguous()
-        of_bias = outputs.sum(dim=0) if context.needs_input_grad[2] else None
+        inputs, weight = context.saved_tensors
+        grad_outputs = upstream[0].contiguous()
+        grad_bias = grad_outputs.sum(dim=0) if context.needs_input_grad[2] else None
         # oneDNN copies a transposed left operand. With many rows, transposing the result costs less.
-        if outputs.numel() > inputs.numel() + 2 * weight.numel():
-            of_weight = onednn_product(inputs.T, outputs.T).T.contiguous()
+        if grad_outputs.numel() > inputs.numel() + 2 * weight.numel():
+            grad_weight = onednn_product(inputs.T, grad_outputs.T).T.contiguous()
         else:
-            of_weight = onednn_product(outputs.T, inputs.T)
-        return onednn_product(outputs, weight.T), of_weight, of_bias
+            grad_weight = onednn_product(grad_outputs.T, inputs.T)
+        grad_inputs = onednn_product(grad_outputs, weight.T)
+        return grad_inputs, grad_weight, grad_bias
 
 
 class _Rerouting(TorchFunctionMode):
+    """Sends the torch calls that linear layers make to `_linear`, and leaves all others alone."""
+
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is functional.linear and not kwargs:
             return _linear(*args)
         if function is torch.addmm and not kwargs and args[0].ndim == 1:  # GPT-2's layers
-            return _linear(args[1], args[2].T, args[0])
+            bias, inputs, weight = args
+            return _linear(inputs, weight.T, bias)
         return function(*args, **(kwargs or {}))

@@ -12,6 +12,7 @@ from rich.console import Console
 LOG_EVERY_SECONDS = 30
 VERBOSE = "DSPROBE_VERBOSE"
 
+# Called with the amount just done and a few words of status.
 Advance = Callable[[int, str], None]
 
 _console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -26,6 +27,7 @@ def is_verbose() -> bool:
 
 
 def say(line: str) -> None:
+    """Print a line for the user, from rank 0 alone."""
     if _is_first_rank():
         _console.print(line)
 
@@ -49,6 +51,7 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Advance]:
 
 
 def _log_lines(title: str, total: int | None, done_before: int) -> Advance:
+    """Progress for a log file: a line every `LOG_EVERY_SECONDS`."""
     started = last_line = time.monotonic()
     done = done_before
 
@@ -60,7 +63,8 @@ def _log_lines(title: str, total: int | None, done_before: int) -> Advance:
             return
         last_line = now
         if total and done > done_before:
-            left = timedelta(seconds=round((now - started) * max(total - done, 0) / (done - done_before)))
+            seconds_each = (now - started) / (done - done_before)
+            left = timedelta(seconds=round(seconds_each * max(total - done, 0)))
             status = f"{done / total:.0%}, {left} left, {status}"
         say(f"{title}: {status}")
 

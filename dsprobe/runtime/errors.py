@@ -11,12 +11,10 @@ __all__ = ["UserError", "explain", "first_line", "suggest"]
 
 
 def explain(error: Exception) -> str | None:
-    """The message for an error that is not a fault of dsprobe's."""
+    """The message to show for bad input or a failing disk. None for any other error, which is a bug."""
     if isinstance(error, UserError):
         return str(error)
-    # Libraries written in Rust only put the system's error number in their message.
-    in_message = re.search(r"\(os error (\d+)\)", str(error))
-    number = error.errno if isinstance(error, OSError) else in_message and int(in_message[1])
+    number = _system_error_number(error)
     if not number:
         return None
     file = getattr(error, "filename", None) or "A file"
@@ -24,6 +22,14 @@ def explain(error: Exception) -> str | None:
         f"{file} could not be written or read: {os.strerror(number)}. "
         "What was saved is whole. Make room or give access, and run the same command again."
     )
+
+
+def _system_error_number(error: Exception) -> int | None:
+    if isinstance(error, OSError):
+        return error.errno
+    # Libraries written in Rust only put the number in their message.
+    in_message = re.search(r"\(os error (\d+)\)", str(error))
+    return int(in_message[1]) if in_message else None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

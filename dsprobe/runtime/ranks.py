@@ -19,7 +19,7 @@ from torch import distributed as dist
 from dsprobe.runtime.devices import device, share_of_cores, uses_gpu
 from dsprobe.runtime.errors import UserError
 
-# Rank 0 may tokenize all of Wikipedia, or another rank probe for days, so ranks wait while it shows life.
+# Rank 0 may tokenize all of Wikipedia, or another rank probe for days, so only silence is timed.
 SILENCE_SECONDS = 120
 
 _LOST_RANK = (
@@ -37,10 +37,11 @@ class Ranks:
 
     rank: int = 0
     count: int = 1
-    store: dist.Store | None = None  # where several meet
+    store: dist.Store | None = None  # the key-value store that several ranks share; None for one
 
     @classmethod
     def launched(cls) -> Self:
+        """Meet the processes that the launcher's environment names. Without a launcher, rank 0 of 1."""
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
         if "OMP_NUM_THREADS" not in os.environ:
@@ -70,7 +71,7 @@ class Ranks:
             sys.exit(0)  # A failing exit would have the launcher kill rank 0, perhaps before it has said why.
 
     def from_first(self, name: str, compute: Callable[[], Any]) -> Any:
-        """What rank 0 computes, as JSON gives it back. A name serves once."""
+        """Broadcast what rank 0 computes, as JSON. Each call needs a `name` of its own."""
         if not self.store:
             return compute()
         if self.is_first:
@@ -79,24 +80,27 @@ class Ranks:
         return json.loads(self.store.get(name))
 
     def first_awaits_all(self, milestone: str) -> None:
-        if self.store:
-            self.store.set(f"{milestone}/{self.rank}", "")
-            for rank in range(self.count if self.is_first else 0):
+        """A one-sided barrier: rank 0 waits until every rank has reached `milestone`; the others go on."""
+        if not self.store:
+            return
+        self.store.set(f"{milestone}/{self.rank}", "")
+        if self.is_first:
+            for rank in range(self.count):
                 self._await(f"{milestone}/{rank}", rank)
 
     @contextmanager
     def keeping_in_touch(self) -> Iterator[None]:
-        """Show life to the other ranks, and turn the loss of one into a message."""
+        """Send the other ranks a heartbeat every second, and turn the loss of one into a message."""
         finished = threading.Event()
 
-        def show_life(store: dist.Store) -> None:
+        def send_heartbeats(store: dist.Store) -> None:
             with suppress(dist.DistError):
                 while not finished.wait(1):
                     store.add(f"pulse/{self.rank}", 1)
 
-        pulse = threading.Thread(target=show_life, args=(self.store,))
+        heartbeat = threading.Thread(target=send_heartbeats, args=(self.store,))
         if self.store:
-            pulse.start()
+            heartbeat.start()
         try:
             yield
         except RuntimeError as error:
@@ -106,29 +110,32 @@ class Ranks:
         finally:
             finished.set()
             if self.store:
-                pulse.join()
+                heartbeat.join()
 
     def _await(self, key: str, rank: int) -> None:
+        """Wait for `rank` to set `key` in the store, for as long as its heartbeats go on."""
         assert self.store
-        pulse, heard_at = None, time.monotonic()
+        beats_heard, heard_at = None, time.monotonic()
         while not self.store.check([key]):
-            if pulse != (pulse := self.store.add(f"pulse/{rank}", 0)):
-                heard_at = time.monotonic()
+            beats = self.store.add(f"pulse/{rank}", 0)  # Adding 0 reads a counter that may not exist yet.
+            if beats != beats_heard:
+                beats_heard, heard_at = beats, time.monotonic()
             elif time.monotonic() - heard_at > SILENCE_SECONDS:
                 raise UserError(_LOST_RANK)
             time.sleep(0.05)
 
     def process_group(self) -> AbstractContextManager[None]:
+        """torch's default process group over these ranks, which is destroyed on leaving."""
         return _process_group(self, dist.PrefixStore("group", self.store)) if self.store else lone_rank()
 
     def sum(self, values: Tensor) -> Tensor:
-        """A collective, inside `process_group`."""
+        """Sum `values` over the ranks, in place. Every rank calls it, inside `process_group`."""
         if self.count > 1:
             dist.all_reduce(values)
         return values
 
     def highest(self, *values: int) -> list[int]:
-        """A collective, inside `process_group`."""
+        """The maximum of each value over the ranks. Every rank calls it, inside `process_group`."""
         if self.count == 1:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.int64, device=device())

@@ -6,8 +6,10 @@ import numpy as np
 
 
 def derive_seed(*key: int | str) -> int:
+    """A 64-bit seed that depends on the key alone, such as (run's seed, "masking", step)."""
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest(), "little")
 
 
 def generator(*key: int | str) -> np.random.Generator:
+    """A new generator that gives the same draws for the same key."""
     return np.random.default_rng(derive_seed(*key))

@@ -9,6 +9,8 @@ from typing import Any
 
 
 class Stopped(BaseException):
+    """Raised for a stop signal. It is no Exception, so that no `except Exception` swallows it."""
+
     def __init__(self, number: int = signal.SIGTERM, saved: str = "") -> None:
         super().__init__(f"Stopped{saved}. The same command goes on from there.")
         self.exit_code = 128 + number  # Not 0, or a scheduler would take the work for done.
@@ -16,11 +18,15 @@ class Stopped(BaseException):
 
 @dataclass
 class StopRequest:
+    """What a loop polls between steps, to learn that it should save and stop."""
+
     number: int = 0  # of the signal; 0 until one comes
 
 
 @contextmanager
 def stopping_at_once() -> Iterator[None]:
+    """Raise `Stopped` wherever the program is when a signal comes."""
+
     def stop(number: int, _: Any) -> None:
         raise Stopped(number)
 
@@ -30,7 +36,10 @@ def stopping_at_once() -> Iterator[None]:
 
 @contextmanager
 def stopping_when_ready() -> Iterator[StopRequest]:
-    """A second Ctrl-C does not wait. A second SIGTERM does, since launchers pass the first one on."""
+    """Note a signal in the yielded request, and let the work go on until it looks there.
+
+    A second Ctrl-C does not wait. A second SIGTERM does, since launchers pass the first one on.
+    """
     request = StopRequest()
 
     def note(number: int, _: Any) -> None:
@@ -44,7 +53,8 @@ def stopping_when_ready() -> Iterator[StopRequest]:
 
 @contextmanager
 def _handling(handler: Callable[[int, Any], None]) -> Iterator[None]:
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    may_set_handlers = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if may_set_handlers else ()
     previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
