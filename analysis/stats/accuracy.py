@@ -1,4 +1,4 @@
-"""Accuracy and its interval, from each example's prediction."""
+"""Accuracy and its interval, from a table of predictions with a row for each example and seed."""
 
 import math
 from dataclasses import asdict, dataclass, replace
@@ -17,11 +17,11 @@ _FEWEST_TO_FLAG = 10
 
 @dataclass(frozen=True)
 class Score:
-    """Those of its numbers that need labels are NaN without them."""
+    """How a model did on one set. Without labels, `accuracy` and the fields after it are NaN."""
 
     examples: int
-    truncated: int
-    one_class: bool
+    truncated: int  # how many examples lost the beginning of their text
+    one_class: bool  # whether some seed gives nearly every example the same answer
     accuracy: float = math.nan
     low: float = math.nan
     high: float = math.nan
@@ -30,16 +30,19 @@ class Score:
 
     @classmethod
     def of(cls, predictions: pd.DataFrame) -> Self:
-        """With a column `seed`, the mean over seeds, whose interval allows for their variation too."""
+        """Score the rows of a predictions file.
+
+        With a column `seed`, the accuracy is the mean over seeds, whose interval allows for their variation.
+        """
         examples = predictions.drop_duplicates("example")
         by_seed = predictions.groupby(_seeds(predictions))["prediction"]
-        commonest = by_seed.agg(lambda chosen: chosen.value_counts(normalize=True).max()).max()
-        one_class = bool(commonest >= ONE_CLASS_SHARE and len(examples) >= _FEWEST_TO_FLAG)
+        largest_share = by_seed.agg(lambda chosen: chosen.value_counts(normalize=True).max()).max()
+        one_class = bool(largest_share >= ONE_CLASS_SHARE and len(examples) >= _FEWEST_TO_FLAG)
         score = cls(len(examples), int(examples["truncated"].sum()), one_class)
         if predictions["correct"].isna().any():
             return score
         mean = clustered_mean(predictions, predictions["correct"].to_numpy(float))
-        low, high = _wilson(mean, clusters=_cluster_codes(examples).max() + 1)
+        low, high = _wilson_interval(mean, clusters=_cluster_codes(examples).max() + 1)
         chance = float((examples["answers"].map(len) / examples["probabilities"].map(len)).mean())
         loss = float(predictions["loss"].mean())
         return replace(score, accuracy=mean.estimate, low=low, high=high, chance=chance, loss=loss)
@@ -49,14 +52,20 @@ class Score:
 
 
 def clustered_mean(predictions: pd.DataFrame, values: np.ndarray) -> Interval:
-    """The trials' jackknife, with an example's cluster for its class."""
+    """The mean of `values` (rows,), with a jackknife interval over the examples' clusters and the seeds."""
     clusters = _cluster_codes(predictions)
-    groups = {"item": predictions["example"].to_numpy(), "category": clusters, "object": clusters}
-    return Clusters(pd.DataFrame(groups).assign(background=0, replicate=_seeds(predictions))).interval(values)
+    groupings = {
+        "item": predictions["example"].to_numpy(),
+        "category": clusters,
+        "object": clusters,
+        "background": 0,
+        "replicate": _seeds(predictions),
+    }
+    return Clusters(pd.DataFrame(groupings)).interval(values)
 
 
 def paired_difference(first: pd.DataFrame, second: pd.DataFrame) -> Interval:
-    """First minus second, on the examples and seeds that both have."""
+    """The first accuracy minus the second, on the examples and seeds that both have."""
     paired = first.merge(second[["seed", "example", "correct"]], on=["seed", "example"], suffixes=("", "_2"))
     return clustered_mean(paired, paired["correct"].to_numpy(float) - paired["correct_2"].to_numpy(float))
 
@@ -66,23 +75,35 @@ def _seeds(predictions: pd.DataFrame) -> np.ndarray:
 
 
 def _cluster_codes(predictions: pd.DataFrame) -> np.ndarray:
+    """(rows,) cluster numbers from 0. An example that names no cluster is one of its own."""
     named = pd.factorize(predictions["cluster"])[0]
-    return pd.factorize(np.where(predictions["cluster"] == "", -1 - predictions["example"], named))[0]
+    alone = -1 - predictions["example"]  # Negative, so that none equals a named cluster's number.
+    return pd.factorize(np.where(predictions["cluster"] == "", alone, named))[0]
 
 
-def _wilson(mean: Interval, clusters: int) -> tuple[float, float]:
-    """Wilson's interval stays within 0 and 1. It is given as many examples as these are worth."""
+def _wilson_interval(mean: Interval, clusters: int) -> tuple[float, float]:
+    """Wilson's score interval, which stays within 0 and 1, at the effective sample size.
+
+    That is how many independent examples would give an interval as wide as the jackknife's, `mean`.
+    """
     if math.isnan(mean.low):
         return math.nan, math.nan
-    z, share, reach = float(special.ndtri(1 - ALPHA / 2)), mean.estimate, mean.high - mean.estimate
-    worth = min(share * (1 - share) * (z / reach) ** 2, mean.items) if reach > 1e-12 else clusters
-    centre = share + z**2 / (2 * worth)
-    spread = z * math.sqrt(share * (1 - share) / worth + (z / (2 * worth)) ** 2)
-    low, high = ((centre + sign * spread) / (1 + z**2 / worth) for sign in (-1, 1))
-    return float(np.clip(low, 0, share)), float(np.clip(high, share, 1))
+    z = float(special.ndtri(1 - ALPHA / 2))
+    accuracy = mean.estimate
+    half_width = mean.high - mean.estimate
+    if half_width > 1e-12:
+        sample_size = min(accuracy * (1 - accuracy) * (z / half_width) ** 2, mean.items)
+    else:  # Every cluster has the same accuracy, as when all answers are right.
+        sample_size = clusters
+    centre = accuracy + z**2 / (2 * sample_size)
+    spread = z * math.sqrt(accuracy * (1 - accuracy) / sample_size + (z / (2 * sample_size)) ** 2)
+    scale = 1 + z**2 / sample_size
+    low, high = (centre - spread) / scale, (centre + spread) / scale
+    return float(np.clip(low, 0, accuracy)), float(np.clip(high, accuracy, 1))
 
 
 def percentage(estimate: float, low: float, high: float) -> str:
+    """Such as "81.2% [79.0, 83.1]", from shares of 1."""
     interval = "no interval" if math.isnan(low) else f"{100 * low:.1f}, {100 * high:.1f}"
     return f"{estimate:.1%} [{interval}]"
 

@@ -16,62 +16,78 @@ _MEASURES = ("prior_logp", "net_pmi")
 
 
 def by_cooccurrence(observations: pd.DataFrame, counts: pd.DataFrame) -> pd.DataFrame:
-    """For the correct sub-statement after the super-statement: means in bins, and slopes."""
+    """Means in bins and slopes, as `COLUMNS`, for the correct sub-statement after the super-statement.
+
+    `counts` has a row for each `item`, with how many sentences hold its words, alone and in pairs.
+    """
     rows = measure_rows(observations)
-    rows = rows[(rows["contrast"] == PRIMARY_CONTRAST) & (rows["target"] == "correct")].merge(
-        counts, on="item"
-    )
-    table = [
-        {"pair": f"{subject} and object", "measure": measure, **summary}
-        for subject in ("member", "category")
-        for measure in _MEASURES
-        for summary in (_summaries(rows, subject, measure) if len(rows) else ())
-    ]
+    is_primary = (rows["contrast"] == PRIMARY_CONTRAST) & (rows["target"] == "correct")
+    rows = rows[is_primary].merge(counts, on="item")
+    if rows.empty:
+        return pd.DataFrame([], columns=COLUMNS)
+    table = []
+    for subject in ("member", "category"):
+        for measure in _MEASURES:
+            for summary in [*_binned_means(rows, subject, measure), *_slopes(rows, subject, measure)]:
+                table.append({"pair": f"{subject} and object", "measure": measure, **summary})
     return pd.DataFrame(table, columns=COLUMNS)
 
 
-def _summaries(rows: pd.DataFrame, subject: str, measure: str) -> Iterator[dict[str, object]]:
-    shared = rows[f"{subject}_with_object"]
-    for _, group in rows.groupby(_bins(shared, rows["item"])):
-        least, most = shared[group.index].agg(["min", "max"])
-        about = {
-            "statistic": "mean",
-            "sentences": f"{least:,}" if least == most else f"{least:,} to {most:,}",
-        }
-        yield about | asdict(Clusters(group).interval(group[measure].to_numpy()))
-    doublings, *frequencies = (
-        np.log2(1 + rows[c].to_numpy()) for c in (shared.name, f"{subject}_count", "object_count")
-    )
-    for name, held_equal in ((SLOPE, []), (ADJUSTED_SLOPE, frequencies)):
-        if interval := slope(rows, rows[measure].to_numpy(), doublings, held_equal):
+def _binned_means(rows: pd.DataFrame, subject: str, measure: str) -> Iterator[dict[str, object]]:
+    cooccurrences = rows[f"{subject}_with_object"]
+    for _, group in rows.groupby(_bins(cooccurrences, rows["item"])):
+        least, most = cooccurrences[group.index].agg(["min", "max"])
+        sentences = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+        interval = Clusters(group).interval(group[measure].to_numpy())
+        yield {"statistic": "mean", "sentences": sentences, **asdict(interval)}
+
+
+def _bins(cooccurrences: pd.Series, items: pd.Series) -> np.ndarray:
+    """Each row's bin: 0 if its words never share a sentence, else 1 to 3 by terciles of the other items."""
+    positive_counts = cooccurrences[(cooccurrences > 0) & ~items.duplicated()]
+    terciles = positive_counts.quantile([1 / 3, 2 / 3]).dropna()
+    return np.searchsorted([0, *terciles], cooccurrences)
+
+
+def _slopes(rows: pd.DataFrame, subject: str, measure: str) -> Iterator[dict[str, object]]:
+    """The change for each doubling of co-occurrences: plain, then adjusted for each word's frequency."""
+
+    def log_count(column: str) -> np.ndarray:
+        return np.log2(1 + rows[column].to_numpy())
+
+    doublings = log_count(f"{subject}_with_object")
+    frequencies = [log_count(f"{subject}_count"), log_count("object_count")]
+    for name, covariates in ((SLOPE, []), (ADJUSTED_SLOPE, frequencies)):
+        interval = slope(rows, rows[measure].to_numpy(), doublings, covariates)
+        if interval is not None:
             yield {"statistic": name, "sentences": "", **asdict(interval)}
 
 
-def _bins(shared: pd.Series, items: pd.Series) -> np.ndarray:
-    """Never, and then thirds of the other items."""
-    counts = shared[(shared > 0) & ~items.duplicated()]
-    return np.searchsorted([0, *counts.quantile([1 / 3, 2 / 3]).dropna()], shared)
+def slope(rows: pd.DataFrame, y: np.ndarray, x: np.ndarray, covariates: list[np.ndarray]) -> Interval | None:
+    """The weighted least-squares coefficient of `x`, or None if the covariates leave `x` no variance.
 
-
-def slope(rows: pd.DataFrame, y: np.ndarray, x: np.ndarray, held_equal: list[np.ndarray]) -> Interval | None:
-    """By least squares. A slope is the mean of each row's influence on it, so it gets the same interval.
-
-    Residuals are those of a fit without the row's class, or a large class would hide its own error.
+    All arrays are (rows,), and `rows` gives their clusters. A coefficient is the mean of each row's influence
+    on it, so it gets the interval of a mean. Residuals are those of a fit without the row's class, or a large
+    class would hide its own error.
     """
     clusters = Clusters(rows)
-    root = np.sqrt(clusters.weights)
-    design = np.column_stack([x, np.ones_like(x), *held_equal])
+    root_weights = np.sqrt(clusters.weights)
+    design = np.column_stack([x, np.ones_like(x), *covariates])
+    every_row = slice(None)
 
-    def fit(columns: np.ndarray, values: np.ndarray, kept: np.ndarray | slice) -> np.ndarray:
-        return np.linalg.lstsq((columns * root[:, None])[kept], (values * root)[kept])[0]
+    def coefficients(columns: np.ndarray, values: np.ndarray, kept: np.ndarray | slice) -> np.ndarray:
+        return np.linalg.lstsq((columns * root_weights[:, None])[kept], (values * root_weights)[kept])[0]
 
-    own_part = x - design[:, 1:] @ fit(design[:, 1:], x, slice(None))
-    spread = np.average(own_part**2, weights=clusters.weights)
-    if spread < 1e-9:
+    other_columns = design[:, 1:]
+    x_residuals = x - other_columns @ coefficients(other_columns, x, every_row)
+    x_variance = np.average(x_residuals**2, weights=clusters.weights)
+    if x_variance < 1e-9:
         return None
-    residuals, classes = np.empty_like(y), pd.factorize(rows["category"])[0]
-    for left_out in (classes == number for number in range(classes.max() + 1)):
-        residuals[left_out] = y[left_out] - design[left_out] @ fit(design, y, ~left_out)
-    influence = own_part * residuals / spread
+    classes = pd.factorize(rows["category"])[0]
+    y_residuals = np.empty_like(y)
+    for number in range(classes.max() + 1):
+        left_out = classes == number
+        y_residuals[left_out] = y[left_out] - design[left_out] @ coefficients(design, y, ~left_out)
+    influence = x_residuals * y_residuals / x_variance
     influence -= np.average(influence, weights=clusters.weights)
-    return clusters.interval(fit(design, y, slice(None))[0] + influence)
+    return clusters.interval(coefficients(design, y, every_row)[0] + influence)

@@ -21,6 +21,7 @@ def estimates(observations: pd.DataFrame) -> pd.DataFrame:
 
 
 def summarize(rows: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """From `measure_rows`, a row for each group of `by` and each measure, with its interval and `p_value`."""
     summaries = []
     for key, group in rows.groupby(list(by), observed=True):
         whole_group = Clusters(group)

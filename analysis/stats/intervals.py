@@ -1,4 +1,8 @@
-"""The multi-way cluster jackknife: rows share items, classes, objects and backgrounds."""
+"""95% intervals for a mean whose rows are not independent: the multi-way cluster jackknife.
+
+Rows that share a class, an object, a background or a run's seed move together. Each of these groupings gives
+a variance by leaving out one cluster at a time, and the variances are combined into a t interval.
+"""
 
 import math
 from dataclasses import dataclass
@@ -24,76 +28,99 @@ class Interval:
 
 
 class Clusters:
-    """The groupings of a set of rows, which serve for every measure of those rows.
+    """The groupings of a table's rows, worked out once for every measure of those rows.
 
-    Besides item, category, object and background, rows may have an `other_category` that they depend on as
-    much as on their own, and a `replicate`: the seed of the run that they are from.
+    The table has the columns `item`, `category`, `object` and `background`. It may have `other_category`,
+    a class that a row depends on as much as on its own, and `replicate`, the seed of the row's run.
+    Each grouping is kept as (rows,) cluster numbers, counted from 0.
     """
 
     def __init__(self, rows: pd.DataFrame) -> None:
-        item, self._class, self._object, self._background = (
-            pd.factorize(rows[column])[0] for column in ("item", "category", "object", "background")
-        )
+        item = pd.factorize(rows["item"])[0]
+        self._class = pd.factorize(rows["category"])[0]
+        self._object = pd.factorize(rows["object"])[0]
+        self._background = pd.factorize(rows["background"])[0]
         self._class_and_object = _crossed(self._class, self._object)
         self._replicate = pd.factorize(rows["replicate"])[0] if "replicate" in rows else np.zeros(1, int)
-        self._both_classes = None
+        self._both_classes = None  # (2, rows): a row's own class and its other one, numbered alike
         if "other_category" in rows and rows["other_category"].notna().all():
-            names = np.concatenate(
-                [rows[column].to_numpy(object) for column in ("category", "other_category")]
-            )
-            self._both_classes = pd.factorize(names)[0].reshape(2, -1)
-        rows_of_item = np.bincount(item)
-        self._items = len(rows_of_item)
-        self.weights = 1 / rows_of_item[item]  # Items weigh equally, however many rows they have.
+            own, other = rows["category"].to_numpy(object), rows["other_category"].to_numpy(object)
+            self._both_classes = pd.factorize(np.concatenate([own, other]))[0].reshape(2, -1)
+        rows_per_item = np.bincount(item)
+        self._items = len(rows_per_item)
+        self.weights = 1 / rows_per_item[item]  # Items weigh equally, however many rows they have.
 
     def interval(self, values: np.ndarray) -> Interval:
+        """The mean over items of `values` (rows,), with its interval and two-sided p-value."""
         mean = float(np.average(values, weights=self.weights))
-        classes, objects, backgrounds = (g.max() + 1 for g in (self._class, self._object, self._background))
-        if classes < FEWEST_CLASSES or objects < 2:
+        if _count(self._class) < FEWEST_CLASSES or _count(self._object) < 2:
             return Interval(mean, self._items)
 
-        residuals = self.weights * (values - mean)
-        by_class = self._class_variance(residuals)
-        by_object, by_both = (self._variance(residuals, g) for g in (self._object, self._class_and_object))
-        # Each part of the variance, with its degrees of freedom.
-        freedom = max(min(self._worth(self._class), self._worth(self._object)) - 1, 1)
-        parts = [(max(by_class + by_object - by_both, by_class, by_object), freedom)]
-        if backgrounds > 1:
-            by_row = self._variance(residuals, np.arange(len(values)))
-            parts.append((max(self._variance(residuals, self._background) - by_row, 0), backgrounds - 1))
-        if self._replicate.any():
-            parts.append((self._variance(residuals, self._replicate), self._replicate.max()))
-        variance = sum(part for part, _ in parts)
+        components = self._variance_components(self.weights * (values - mean))
+        variance = sum(part for part, _ in components)
         if variance == 0:
-            return Interval(mean, self._items, mean, mean, p_value=float(mean == 0))
+            return Interval(mean, self._items, mean, mean, p_value=1.0 if mean == 0 else 0.0)
 
-        satterthwaite = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
-        error = math.sqrt(variance)
-        reach = float(special.stdtrit(satterthwaite, 1 - ALPHA / 2)) * error
-        p_value = 2 * float(special.stdtr(satterthwaite, -abs(mean) / error))
-        return Interval(mean, self._items, mean - reach, mean + reach, p_value)
+        # Satterthwaite's approximation for a sum of variances.
+        degrees_of_freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in components)
+        standard_error = math.sqrt(variance)
+        half_width = float(special.stdtrit(degrees_of_freedom, 1 - ALPHA / 2)) * standard_error
+        p_value = 2 * float(special.stdtr(degrees_of_freedom, -abs(mean) / standard_error))
+        return Interval(mean, self._items, mean - half_width, mean + half_width, p_value)
 
-    def _worth(self, groups: np.ndarray) -> float:
-        """Kish's count: how many equal clusters these are worth. A few large ones decide the variance."""
-        return float(self._items**2 / np.square(np.bincount(groups, self.weights)).sum())
+    def _variance_components(self, residuals: np.ndarray) -> list[tuple[float, float]]:
+        """(variance, degrees of freedom) for classes with objects, then for backgrounds and seeds if several.
+
+        `residuals` (rows,) are the values' deviations from their mean, times the weights.
+        """
+        by_class = self._class_variance(residuals)
+        by_object = self._jackknife_variance(residuals, self._object)
+        by_both = self._jackknife_variance(residuals, self._class_and_object)
+        # The two-way estimate is a difference, which can fall below either one-way estimate by chance.
+        two_way = max(by_class + by_object - by_both, by_class, by_object)
+        clusters = min(self._effective_clusters(self._class), self._effective_clusters(self._object))
+        components = [(two_way, max(clusters - 1, 1))]
+        if _count(self._background) > 1:
+            by_background = self._jackknife_variance(residuals, self._background)
+            # Each row's own noise is in the first component already.
+            by_row = self._jackknife_variance(residuals, np.arange(len(residuals)))
+            components.append((max(by_background - by_row, 0), _count(self._background) - 1))
+        if _count(self._replicate) > 1:
+            by_seed = self._jackknife_variance(residuals, self._replicate)
+            components.append((by_seed, _count(self._replicate) - 1))
+        return components
+
+    def _effective_clusters(self, grouping: np.ndarray) -> float:
+        """Kish's effective number of clusters, which is small when a few large ones decide the variance."""
+        cluster_weights = np.bincount(grouping, self.weights)
+        return float(self._items**2 / np.square(cluster_weights).sum())
 
     def _class_variance(self, residuals: np.ndarray) -> float:
-        by_own = self._variance(residuals, self._class)
+        """The jackknife variance over classes, with a row in both of its classes if it has two."""
+        by_own = self._jackknife_variance(residuals, self._class)
         if self._both_classes is None:
             return by_own
         # Leaving a class out in either role drops every row twice, so one count of each pair comes off again.
-        by_either = self._variance(residuals, *self._both_classes)
-        by_pair = self._variance(residuals, _crossed(*np.sort(self._both_classes, axis=0)))
+        by_either = self._jackknife_variance(residuals, *self._both_classes)
+        unordered_pairs = _crossed(*np.sort(self._both_classes, axis=0))
+        by_pair = self._jackknife_variance(residuals, unordered_pairs)
         return max(by_either - by_pair, by_own)
 
-    def _variance(self, residuals: np.ndarray, *roles: np.ndarray) -> float:
-        """The leave-one-cluster-out variance of the weighted mean. A row is in a cluster for each role."""
-        groups = np.concatenate(roles)
-        weight_left = self._items - np.bincount(groups, np.tile(self.weights, len(roles)))
-        has_rest = weight_left > 1e-9
-        shifts = -np.bincount(groups, np.tile(residuals, len(roles)))[has_rest] / weight_left[has_rest]
-        return float((len(shifts) - 1) * shifts.var())
+    def _jackknife_variance(self, residuals: np.ndarray, *groupings: np.ndarray) -> float:
+        """The leave-one-cluster-out variance of the weighted mean. A row is in a cluster per grouping."""
+        clusters = np.concatenate(groupings)
+        cluster_weights = np.bincount(clusters, np.tile(self.weights, len(groupings)))
+        cluster_residuals = np.bincount(clusters, np.tile(residuals, len(groupings)))
+        remaining_weights = self._items - cluster_weights
+        leaves_rows = remaining_weights > 1e-9
+        shifts_of_mean = -cluster_residuals[leaves_rows] / remaining_weights[leaves_rows]
+        return float((len(shifts_of_mean) - 1) * shifts_of_mean.var())
+
+
+def _count(grouping: np.ndarray) -> int:
+    return grouping.max() + 1
 
 
 def _crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return pd.factorize(first * (second.max() + 1) + second)[0]
+    """The grouping in which rows are together only if they are in both `first` and `second`."""
+    return pd.factorize(first * _count(second) + second)[0]

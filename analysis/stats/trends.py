@@ -20,11 +20,13 @@ from analysis.stats.measures import (
 
 MARGIN_SHARE = 0.05
 
-_ROW = ["contrast", "target", "replicate", "trial", "item"]
+_SAME_ACROSS_STEPS = ["contrast", "target", "replicate", "trial", "item"]
 
 
 @dataclass(frozen=True)
 class Periods:
+    """The steps of the checkpoints that a trend compares."""
+
     early: list[int]
     late: list[int]
 
@@ -38,8 +40,10 @@ class Periods:
         within = [[step for step in trained if first <= step <= last] for first, last in ranges]
         if within and all(within):
             return cls(*within)
+        if len(trained) < 2:
+            return cls([], [])
         third = max(len(trained) // 3, 1)
-        return cls(trained[:third], trained[-third:]) if len(trained) > 1 else cls([], [])
+        return cls(trained[:third], trained[-third:])
 
 
 def trends(observations: pd.DataFrame, margin: float | None = None) -> pd.DataFrame:
@@ -51,18 +55,14 @@ def trends(observations: pd.DataFrame, margin: float | None = None) -> pd.DataFr
 
 
 def judge(observations: pd.DataFrame, periods: Periods, margin: float | None = None) -> pd.DataFrame:
-    early, late = (_row_means(observations, steps) for steps in (periods.early, periods.late))
+    """As `trends`, between the given periods, and with each row's `margin` as a column."""
+    early = _period_means(observations, periods.early)
+    late = _period_means(observations, periods.late)
     changes = late.drop(columns=list(MEASURES)).join(late[list(MEASURES)] - early[list(MEASURES)])
     table = summarize(changes.reset_index(), ["contrast", "target"])
+    table["margin"] = _equivalence_margins(table["measure"], late.reset_index(), margin)
 
-    late = late.reset_index()
-    direct = late[(late["contrast"] == DIRECT_CONTRAST) & (late["target"] == "correct")]
-    margins = MARGIN_SHARE * direct.groupby("item")[["net_pmi", "net_mrr_change"]].mean().mean().abs()
-    in_ranks = table["measure"].isin(["mrr_change", "net_mrr_change"])
-    table["margin"] = np.where(
-        in_ranks, margins["net_mrr_change"], margins["net_pmi"] if margin is None else margin
-    )
-
+    # The primary contrast is one planned test. The other contrasts' main tests are corrected as a family.
     p_values = table.pop("p_value")
     is_main = (table["measure"] == "net_pmi") & (table["target"] == table["contrast"].map(main_target))
     is_secondary = is_main & (table["contrast"] != PRIMARY_CONTRAST) & p_values.notna()
@@ -73,15 +73,30 @@ def judge(observations: pd.DataFrame, periods: Periods, margin: float | None = N
     return table
 
 
-def _row_means(observations: pd.DataFrame, steps: list[int]) -> pd.DataFrame:
-    """Only rows that every one of the steps has, so that checkpoints stay paired."""
-    grouped = measure_rows(observations[observations["step"].isin(steps)]).groupby(_ROW, observed=True)
+def _period_means(observations: pd.DataFrame, steps: list[int]) -> pd.DataFrame:
+    """Each measure row's mean over `steps`. A row that some step lacks is left out, to keep them paired."""
+    rows = measure_rows(observations[observations["step"].isin(steps)])
+    grouped = rows.groupby(_SAME_ACROSS_STEPS, observed=True)
     means = grouped[CLUSTER_COLUMNS].first().join(grouped[list(MEASURES)].mean())
     return means[grouped.size() == len(steps)]
 
 
+def _equivalence_margins(measures: pd.Series, late: pd.DataFrame, nats: float | None) -> np.ndarray:
+    """The largest change that counts as flat for each of `measures`: a share of the late direct effect.
+
+    `nats` replaces it for measures of log-probability, but not for those of rank.
+    """
+    direct = late[(late["contrast"] == DIRECT_CONTRAST) & (late["target"] == "correct")]
+    direct_by_item = direct.groupby("item")[["net_pmi", "net_mrr_change"]].mean()
+    defaults = MARGIN_SHARE * direct_by_item.mean().abs()
+    is_of_rank = measures.isin(["mrr_change", "net_mrr_change"])
+    return np.where(is_of_rank, defaults["net_mrr_change"], defaults["net_pmi"] if nats is None else nats)
+
+
 def holm(p_values: np.ndarray) -> np.ndarray:
+    """Holm's step-down adjustment for multiple tests: (tests,) p-values in and out, in the same order."""
     order = p_values.argsort()
+    tests_left = np.arange(len(p_values), 0, -1)
     adjusted = np.empty_like(p_values)
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(p_values), 0, -1)).clip(max=1)
+    adjusted[order] = np.maximum.accumulate(p_values[order] * tests_left).clip(max=1)
     return adjusted
