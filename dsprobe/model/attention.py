@@ -1,4 +1,7 @@
-"""Self-attention over rows that lie end to end, with no padding between them."""
+"""Self-attention over packed rows, which lie end to end with no padding between them.
+
+`query_counts` and `key_counts` are (rows,): how many of the packed queries and keys belong to each row.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -12,7 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dsprobe.model.dropout import Dropout
 
-# Takes queries, keys and values, each (tokens, heads, head size), and returns one vector for each query.
+# Takes packed queries, keys and values, each (tokens, heads, head size). Returns (queries, heads, head size).
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
@@ -25,12 +28,16 @@ def by_shape(
     query_counts: np.ndarray, key_counts: np.ndarray, dropout: Dropout | None, rate: float
 ) -> Attend:
     """For a CPU: neighbouring rows of one shape go together, which takes no padding, mask or gather."""
-    shapes = itertools.groupby(zip(query_counts.tolist(), key_counts.tolist(), strict=True))
-    groups = [(len(list(rows)), queries, keys) for (queries, keys), rows in shapes]
-    query_sizes = [rows * queries for rows, queries, _ in groups]
-    key_sizes = [rows * keys for rows, _, keys in groups]
+    shapes = zip(query_counts.tolist(), key_counts.tolist(), strict=True)
+    rows_per_group, queries_per_group, keys_per_group = [], [], []
+    for (queries, keys), group in itertools.groupby(shapes):
+        rows = len(list(group))
+        rows_per_group.append(rows)
+        queries_per_group.append(rows * queries)
+        keys_per_group.append(rows * keys)
 
     def attend_group(rows: int, *packed: Tensor) -> Tensor:
+        # Each becomes (rows, heads, tokens of a row, head size).
         query, key, value = (tensor.unflatten(0, (rows, -1)).transpose(1, 2) for tensor in packed)
         if dropout and rate:
             weights = ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(dim=-1)
@@ -40,10 +47,11 @@ def by_shape(
         return context.transpose(1, 2).flatten(0, 1)
 
     def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        parts = zip(
-            groups, query.split(query_sizes), key.split(key_sizes), value.split(key_sizes), strict=True
-        )
-        return torch.cat([attend_group(rows, *packed) for (rows, _, _), *packed in parts])
+        queries = query.split(queries_per_group)
+        keys = key.split(keys_per_group)
+        values = value.split(keys_per_group)
+        groups = zip(rows_per_group, queries, keys, values, strict=True)
+        return torch.cat([attend_group(*group) for group in groups])
 
     return attend
 
@@ -52,27 +60,27 @@ def in_one_block(
     query_counts: np.ndarray, key_counts: np.ndarray, rate: float, device: torch.device
 ) -> Attend:
     """For a GPU, where a kernel launch for each shape would cost more than padding this one operation."""
-    is_query, is_key = (np.arange(counts.max()) < counts[:, None] for counts in (query_counts, key_counts))
-    query_places, key_places = (
-        torch.from_numpy(np.flatnonzero(is_real)).to(device, non_blocking=True)
-        for is_real in (is_query, is_key)
-    )
+    is_query = np.arange(query_counts.max()) < query_counts[:, None]  # (rows, most queries)
+    is_key = np.arange(key_counts.max()) < key_counts[:, None]  # (rows, most keys)
+    query_indices = torch.from_numpy(np.flatnonzero(is_query)).to(device, non_blocking=True)
+    key_indices = torch.from_numpy(np.flatnonzero(is_key)).to(device, non_blocking=True)
     mask = torch.from_numpy(is_key[:, None, None, :]).to(device, non_blocking=True)
 
-    def padded(packed: Tensor, places: Tensor, shape: tuple[int, ...]) -> Tensor:
-        block = packed.new_zeros(shape[0] * shape[1], *packed.shape[1:]).index_copy_(0, places, packed)
+    def padded(packed: Tensor, indices: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """(tokens, heads, head size) as (rows, heads, width, head size), where `shape` is (rows, width)."""
+        block = packed.new_zeros(shape[0] * shape[1], *packed.shape[1:]).index_copy_(0, indices, packed)
         return block.unflatten(0, shape).transpose(1, 2)
 
     def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         with kernels_for_any_shape():
             context = functional.scaled_dot_product_attention(
-                padded(query, query_places, is_query.shape),
-                padded(key, key_places, is_key.shape),
-                padded(value, key_places, is_key.shape),
+                padded(query, query_indices, is_query.shape),
+                padded(key, key_indices, is_key.shape),
+                padded(value, key_indices, is_key.shape),
                 attn_mask=mask,
                 dropout_p=rate,
             )
-        return context.transpose(1, 2).flatten(0, 1).index_select(0, query_places)
+        return context.transpose(1, 2).flatten(0, 1).index_select(0, query_indices)
 
     return attend
 
@@ -84,6 +92,7 @@ def plan_attention(
     rate: float,
     device: torch.device,
 ) -> Attend:
+    """The attention that suits `device`, for every layer with these counts. `rate` is its dropout rate."""
     if device.type == "cpu":
         return by_shape(query_counts, key_counts, dropout, rate)
     return in_one_block(query_counts, key_counts, rate if dropout else 0.0, device)

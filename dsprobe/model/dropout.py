@@ -1,5 +1,7 @@
 """Dropout whose masks depend on a key alone, so that there is no random state to save or roll back."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,7 +10,9 @@ from torch.nn import functional
 from dsprobe.runtime.devices import uses_gpu
 from dsprobe.runtime.seeds import derive_seed
 
+# Sixteen random bits for each value are many times cheaper than torch's CPU masks.
 _LEVELS = 2**16
+_VALUES_PER_DRAW = 4  # The generator gives 64 bits at a time.
 
 
 class Dropout:
@@ -22,12 +26,14 @@ class Dropout:
             torch.cuda.manual_seed(self.seed)
 
     def __call__(self, values: Tensor, rate: float) -> Tensor:
+        """Zero a share `rate` of `values`, and scale up the rest. Each call draws the pass's next mask."""
         if not rate:
             return values
         if not values.is_cpu:
             return functional.dropout(values, rate)
-        # Sixteen random bits a value are many times cheaper than torch's CPU masks.
-        count, threshold = values.numel(), round(rate * _LEVELS)
-        kept = self._bits.random_raw(-(-count // 4)).view(np.uint16)[:count] >= threshold
-        mask = torch.from_numpy(kept.view(np.uint8)).view(values.shape)
+        count = values.numel()
+        draws = self._bits.random_raw(math.ceil(count / _VALUES_PER_DRAW))
+        threshold = round(rate * _LEVELS)
+        is_kept = draws.view(np.uint16)[:count] >= threshold
+        mask = torch.from_numpy(is_kept.view(np.uint8)).view(values.shape)
         return (values * mask).mul_(_LEVELS / (_LEVELS - threshold))

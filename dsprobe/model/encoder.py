@@ -18,7 +18,10 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def encode(bert: BertModel, batch: Rows, is_read: np.ndarray, dropout: Dropout | None = None) -> Tensor:
-    """The final hidden states where `is_read`, in the order of `tokens[is_read]`."""
+    """The last layer's hidden states at the positions that `is_read` (rows, width) marks.
+
+    Returns (marked positions, hidden size), in the order of `batch.tokens[is_read]`.
+    """
     config, device = bert.config, bert.device
 
     def drop(hidden: Tensor) -> Tensor:
@@ -30,30 +33,38 @@ def encode(bert: BertModel, batch: Rows, is_read: np.ndarray, dropout: Dropout |
     read_counts = is_read.sum(axis=1)
     is_token = batch.is_token
 
+    # From here on the rows are packed end to end: `hidden` is (tokens, hidden size).
+    _, positions = is_token.nonzero()
     embeddings = bert.embeddings
     hidden = (
         embeddings.word_embeddings(to_device(batch.tokens[is_token], device))
         + embeddings.token_type_embeddings(to_device(batch.segments[is_token], device))
-        + embeddings.position_embeddings(to_device(is_token.nonzero()[1], device))
+        + embeddings.position_embeddings(to_device(positions, device))
     )
     hidden = drop(embeddings.LayerNorm(hidden))
 
     *inner_layers, last_layer = bert.encoder.layer
-    attend = plan_attention(
-        batch.lengths, batch.lengths, dropout, config.attention_probs_dropout_prob, device
-    )
+    attention_dropout = config.attention_probs_dropout_prob
+    attend = plan_attention(batch.lengths, batch.lengths, dropout, attention_dropout, device)
     for layer in inner_layers:
         hidden = _layer(layer, hidden, hidden, attend, drop)
-    attend = plan_attention(read_counts, batch.lengths, dropout, config.attention_probs_dropout_prob, device)
+
+    # In the last layer only the positions that are read need to be queries.
+    attend = plan_attention(read_counts, batch.lengths, dropout, attention_dropout, device)
     read = hidden.index_select(0, to_device(np.flatnonzero(is_read[is_token]), device))
     hidden = _layer(last_layer, read, hidden, attend, drop)
-    return hidden.index_select(0, to_device(order.repeat(read_counts).argsort(kind="stable"), device))
+
+    original_rows = order.repeat(read_counts)
+    return hidden.index_select(0, to_device(original_rows.argsort(kind="stable"), device))
 
 
 def _layer(
     layer: BertLayer, hidden: Tensor, context: Tensor, attend: Attend, drop: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """One transformer layer for the positions in `hidden`, which attend to all those in `context`."""
+    """One layer, in which `hidden` (queries, hidden size) attends to `context` (keys, hidden size).
+
+    Returns the new `hidden`.
+    """
     attention, projection = layer.attention.self, layer.attention.output
     heads = (attention.num_attention_heads, attention.attention_head_size)
     attended = attend(
