@@ -1,4 +1,4 @@
-"""What every task's data becomes."""
+"""Fine-tuning examples in the one form that all tasks share, and reading their labels."""
 
 import re
 from collections.abc import Sequence
@@ -13,40 +13,48 @@ _NO_LABEL = ("", "-1")
 
 @dataclass(frozen=True)
 class Example:
-    """The model reads each of its `pairs`, and picks one of the `options`."""
+    """One question. The model reads each of its `pairs`, and picks one of its `options`."""
 
     id: str
-    cluster: str  # such as its video; empty if it stands alone
+    cluster: str  # shared by examples that are not independent, such as those of one video; or empty
     context: str
-    lead: str
-    endings: tuple[str, ...]
-    options: int  # one for each ending, or false and true for a single one
+    lead: str  # the first words of every ending, such as SWAG's sent2
+    endings: tuple[str, ...]  # the choices, or a single phrase to judge true or false
+    options: int  # one for each ending, or two (false, true) for a single phrase
     answers: tuple[int, ...]  # the right options; empty if unlabelled
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
-        """A phrase to judge comes before its context, and an ending to choose after it."""
+        """The two segments of each row. A phrase to judge comes before its context, an ending after it."""
         if len(self.endings) == 1:
             return [(self.endings[0], self.context)]
         return [(self.context, f"{self.lead} {ending}".strip()) for ending in self.endings]
 
     def without_context(self) -> "Example":
+        """What the endings-only baseline sees."""
         return replace(self, context="", lead="")
 
 
 @dataclass(frozen=True)
 class ExampleSet:
-    name: str
-    source: str
+    """One file or split."""
+
+    name: str  # in reports and file names
+    source: str  # as the user gave it
     examples: Sequence[Example]
 
     @cached_property
     def sha256(self) -> str:
-        return json_sha256([list(vars(example).values()) for example in self.examples])
+        """Stored with each fine-tuning to recognise its data, so these fields and their order are fixed."""
+        fields = [
+            [each.id, each.cluster, each.context, each.lead, each.endings, each.options, each.answers]
+            for each in self.examples
+        ]
+        return json_sha256(fields)
 
 
 def read_answers(row: Row, column: str) -> tuple[int, ...]:
-    """A number or a list of them. Blank and -1 mean that the label is withheld."""
+    """The right options, sorted, from a cell of one or more numbers. Blank or -1 withholds them: ()."""
     value = row.cells.get(column)
     if isinstance(value, list):
         words = [row.as_text(each, column) for each in value]
@@ -57,7 +65,9 @@ def read_answers(row: Row, column: str) -> tuple[int, ...]:
         return ()
     if not all(word.removeprefix("-").isdecimal() for word in words):
         raise row.fault(f"{column} is {value!r:.40}. Give the right answer's number, counted from 0.")
-    if len(set(words)) < len(words) or re.fullmatch(r"\d+,0", str(value).strip()):
+    is_one_hot = len(set(words)) < len(words)
+    has_decimal_comma = re.fullmatch(r"\d+,0", str(value).strip())
+    if is_one_hot or has_decimal_comma:
         raise row.fault(
             f"{column} is {value!r:.40}, one-hot or with a decimal comma. Give the answer's number."
         )
@@ -65,7 +75,10 @@ def read_answers(row: Row, column: str) -> tuple[int, ...]:
 
 
 def check_answers(rows: Sequence[Row], examples: Sequence[Example]) -> None:
-    """All rows have labels or none has, since an accuracy over some of them would pass for the whole."""
+    """Refuse labels that are out of range, counted from 1, or missing from only some rows.
+
+    An accuracy over some of the rows would pass for that of the whole set.
+    """
     is_labelled = any(example.answers for example in examples)
     has_zero = any(0 in example.answers for example in examples)
     for row, example in zip(rows, examples, strict=True):

@@ -12,10 +12,12 @@ _TRAINING_DRAWS = 3
 
 
 def multiple_choice(part: str) -> list[Example]:
+    """Such as "A robin is a bird. It can", with four endings. `part` is "train" or a scored set's name."""
     examples = []
     for fact, others in _facts_with_others(part):
         endings = sorted(f"{each.object}." for each in (fact, *others))
-        context, answer = sentence(fact.member, IS_A, fact.category), endings.index(f"{fact.object}.")
+        context = sentence(fact.member, IS_A, fact.category)
+        answer = endings.index(f"{fact.object}.")
         examples.append(
             Example("", fact.category, context, f"It {fact.relation}", tuple(endings), 4, (answer,))
         )
@@ -23,15 +25,20 @@ def multiple_choice(part: str) -> list[Example]:
 
 
 def true_or_false(part: str) -> list[Example]:
+    """A false and a true phrase for each fact. `part` is "train", or the kind of context to score with."""
     examples = []
-    for number, (fact, (other, *_)) in enumerate(_facts_with_others(part)):
+    for number, (fact, others) in enumerate(_facts_with_others(part)):
+        other = others[0]
         rules = sorted(sentence(each.category, each.relation, each.object) for each in (fact, other))
         contexts = {
             "explicit": [sentence(fact.member, IS_A, fact.category), *rules],
             "implicit": rules,
             "statement-only": [],
         }
-        context = " ".join(contexts[["explicit", "implicit"][number % 2] if part == "train" else part])
+        kind = part
+        if part == "train":
+            kind = "explicit" if number % 2 == 0 else "implicit"
+        context = " ".join(contexts[kind])
         for answer, ending in enumerate([other.object, fact.object]):
             phrase = sentence(fact.member, fact.relation, ending)
             examples.append(Example("", fact.member, context, "", (phrase,), 2, (answer,)))
@@ -39,7 +46,10 @@ def true_or_false(part: str) -> list[Example]:
 
 
 def _facts_with_others(part: str) -> Iterator[tuple[Item, list[Item]]]:
-    """Each with three facts of other classes under the same relation."""
+    """The facts to ask about, each with three of the same relation whose objects are its wrong answers.
+
+    Training asks about every fact several times, and scoring about one member of each class.
+    """
     facts = demo_world().facts.facts
     last_members = {fact.category: fact.member for fact in facts}
     scored = [fact for fact in facts if fact.member == last_members[fact.category]]

@@ -9,6 +9,7 @@ COLUMNS = ("sent1", "sent2", "ending0", "ending1", "context", "question", "choic
 
 
 def read_example(row: Row) -> Example:
+    """The row's question, in whichever layout its columns show."""
     if "gold_ending" in row.cells:
         raise row.fault(
             "this is SWAG's `full` layout, whose right ending always comes first. "
@@ -24,61 +25,84 @@ def read_example(row: Row) -> Example:
 def _swag(row: Row) -> Example:
     row.require("sent1", "sent2", "ending0", "ending1", "ending2", "ending3")
     endings = [row.text(column) for column in _numbered_columns(row, "ending")]
-    return _example(row, "fold_ind", "video_id", row.text("sent1"), row.text("sent2"), endings, "label")
+    return _example(row, row.text("sent1"), row.text("sent2"), endings, "fold_ind", "video_id")
 
 
 def _hellaswag(row: Row) -> Example:
     if "ctx_a" not in row.cells:
-        return _example(row, "ind", "source_id", row.text("ctx"), "", _texts(row, "endings"), "label")
+        return _example(row, row.text("ctx"), "", _texts(row, "endings"), "ind", "source_id")
     lead = row.text("ctx_b")
     lead = lead[:1].upper() + lead[1:]  # As SWAG writes it.
-    return _example(row, "ind", "source_id", row.text("ctx_a"), lead, _texts(row, "endings"), "label")
+    return _example(row, row.text("ctx_a"), lead, _texts(row, "endings"), "ind", "source_id")
 
 
 def _cicero(row: Row) -> Example:
     row.require("target", "question")
     # The question comes last, because a long context loses its beginning.
     context = " ".join([*_texts(row, "dialogue"), "Target:", row.text("target"), row.text("question")])
-    return _example(row, "id", "id", context, "", _texts(row, "choices"), "correct_answers")
+    return _example(row, context, "", _texts(row, "choices"), "id", "id", label_column="correct_answers")
 
 
 def _own(row: Row) -> Example:
     if "question" not in row.cells:
         row.require("context")
-    if listed := next((column for column in ("choices", "endings") if column in row.cells), None):
-        endings = _texts(row, listed)
-    else:
-        stem = "ending" if "ending0" in row.cells else "choice"
-        row.require(f"{stem}0", f"{stem}1")
-        endings = [row.text(column) for column in _numbered_columns(row, stem)]
-        while len(endings) > 2 and not endings[-1]:  # How a table says that a row has fewer choices.
-            endings.pop()
-    if "label" not in row.cells and (other := {"answer", "answers", "labels", "correct"} & set(row.cells)):
-        raise row.fault(f"there is a column {min(other)} but no label. Rename it, and count from 0.")
+    endings = _own_choices(row)
+    other_labels = {"answer", "answers", "labels", "correct"} & set(row.cells)
+    if other_labels and "label" not in row.cells:
+        raise row.fault(f"there is a column {min(other_labels)} but no label. Rename it, and count from 0.")
     context = f"{row.text('context')} {row.text('question')}".strip()
-    return _example(row, "id", "group", context, "", endings, "label")
+    return _example(row, context, "", endings, "id", "group")
+
+
+def _own_choices(row: Row) -> list[str]:
+    """From one column that holds a list, or from a column for each."""
+    for column in ("choices", "endings"):
+        if column in row.cells:
+            return _texts(row, column)
+    stem = "ending" if "ending0" in row.cells else "choice"
+    row.require(f"{stem}0", f"{stem}1")
+    choices = [row.text(column) for column in _numbered_columns(row, stem)]
+    while len(choices) > 2 and not choices[-1]:  # How a table says that a row has fewer choices.
+        choices.pop()
+    return choices
 
 
 def _numbered_columns(row: Row, stem: str) -> list[str]:
-    count = sum(bool(re.fullmatch(rf"{stem}\d+", column)) for column in row.cells)
-    columns = [f"{stem}{number}" for number in range(count)]
+    """Such as ending0, ending1 and so on, which have to count from 0 with no gap."""
+    found = [column for column in row.cells if re.fullmatch(rf"{stem}\d+", column)]
+    columns = [f"{stem}{number}" for number in range(len(found))]
     row.require(*columns)
     return columns
 
 
 def _texts(row: Row, column: str) -> list[str]:
+    """The texts of a cell that holds a list."""
     row.require(column)
-    if not isinstance(values := row.cells[column], list):
+    values = row.cells[column]
+    if not isinstance(values, list):
         raise row.fault(f"{column} is not a list. Use JSON Lines, or in a table columns choice0, choice1...")
     return [row.as_text(value, column) for value in values]
 
 
 def _example(
-    row: Row, id_column: str, cluster_column: str, context: str, lead: str, endings: list[str], label: str
+    row: Row,
+    context: str,
+    lead: str,
+    endings: list[str],
+    id_column: str,
+    cluster_column: str,
+    label_column: str = "label",
 ) -> Example:
     if len(endings) < 2:
         raise row.fault("there are fewer than two choices. Add some, or take the row out.")
     if not all(endings):
         raise row.fault(f"choice {endings.index('')} is empty. Fill it in, or take the row out.")
-    names = row.text(id_column), row.text(cluster_column)
-    return Example(*names, context, lead, tuple(endings), len(endings), read_answers(row, label))
+    return Example(
+        id=row.text(id_column),
+        cluster=row.text(cluster_column),
+        context=context,
+        lead=lead,
+        endings=tuple(endings),
+        options=len(endings),
+        answers=read_answers(row, label_column),
+    )

@@ -25,12 +25,14 @@ _LEAP_OF_THOUGHT_FIX = (
 
 @dataclass(frozen=True)
 class Task:
-    columns: Collection[str]
+    """All that differs between multiple choice and true or false."""
+
+    columns: Collection[str]  # names by which a table's header is recognised
     read_example: Callable[[Row], Example]
-    generate: Callable[[str], list[Example]]
-    scored_parts: Sequence[str]
-    model_class: Any
-    head_options: dict[str, Any]
+    generate: Callable[[str], list[Example]]  # the generated world's examples for "train" or a scored part
+    scored_parts: Sequence[str]  # the sets that a built-in source is scored on
+    model_class: Any  # transformers' Auto class with the task's head
+    head_options: dict[str, Any]  # for that class's config
 
 
 TASKS = {
@@ -65,6 +67,7 @@ class TaskData:
 
 
 def read_data(task: Task, settings: TaskSettings) -> TaskData:
+    """Read and check every set that the settings name, and draw `train_rows` of the training set."""
     # The small sets first, so that a fault in one is found at once.
     scored = [each for source in settings.eval for each in _read(task, source, for_training=False)]
     transfer = [each for source in settings.transfer for each in _read(task, source, for_training=False)]
@@ -79,22 +82,37 @@ def read_data(task: Task, settings: TaskSettings) -> TaskData:
 
 
 def _read(task: Task, source: str, for_training: bool) -> Iterator[ExampleSet]:
+    """The sets of one source. Only a built-in source that is to be scored has several."""
     parts = ["train"] if for_training else task.scored_parts
-    path = Path(source).expanduser()
     if source == GENERATED_WORLD:
-        yield from (ExampleSet(part, source, task.generate(part)) for part in parts)
+        for part in parts:
+            yield ExampleSet(part, source, task.generate(part))
     elif source == LEAP_OF_THOUGHT and task is TASKS["lot"]:
         for part in parts:
             rows = read_table(leap_of_thought.download(part, _LEAP_OF_THOUGHT_FIX), task.columns)
             yield _from_rows(task, part, source, rows)
-    elif not path.exists() and (data_set := DataSet.named(source)):
-        split = data_set.split or ("train" if for_training else "validation")
-        records = data_set.rows(data_set.current_revision(_OTHER_DATA), split, _OTHER_DATA)
-        rows = [Row.of(f"{source}, {split} row {n}", record) for n, record in enumerate(records, start=1)]
-        yield _from_rows(task, f"{Path(data_set.name).name}-{split}", source, rows)
     else:
-        known = (part for part, (name, _) in leap_of_thought.FILES.items() if name == path.name)
-        yield _from_rows(task, next(known, path.name.split(".")[0]), source, read_table(path, task.columns))
+        path = Path(source).expanduser()
+        data_set = None if path.exists() else DataSet.named(source)
+        if data_set:
+            yield _from_hub(task, data_set, source, for_training)
+        else:
+            yield _from_rows(task, _set_name(path), source, read_table(path, task.columns))
+
+
+def _from_hub(task: Task, data_set: DataSet, source: str, for_training: bool) -> ExampleSet:
+    split = data_set.split or ("train" if for_training else "validation")
+    records = data_set.rows(data_set.current_revision(_OTHER_DATA), split, _OTHER_DATA)
+    rows = [Row.of(f"{source}, {split} row {n}", record) for n, record in enumerate(records, start=1)]
+    return _from_rows(task, f"{Path(data_set.name).name}-{split}", source, rows)
+
+
+def _set_name(path: Path) -> str:
+    """The file's name without its endings, or for one of Leap-of-Thought's own files, the part it holds."""
+    for part, (file_name, _) in leap_of_thought.FILES.items():
+        if file_name == path.name:
+            return part
+    return path.name.split(".")[0]
 
 
 def _from_rows(task: Task, name: str, source: str, rows: list[Row]) -> ExampleSet:
@@ -106,7 +124,7 @@ def _from_rows(task: Task, name: str, source: str, rows: list[Row]) -> ExampleSe
 
 
 def _with_distinct_names(sets: Sequence[ExampleSet]) -> list[ExampleSet]:
-    """A set's name goes into file names."""
+    """The same sets, under names that differ and are safe in a file name."""
     named: dict[str, ExampleSet] = {}
     for each in sets:
         name = re.sub(r"[^\w-]+", "_", each.name)[:80] or "set"

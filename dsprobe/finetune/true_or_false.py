@@ -9,8 +9,10 @@ _WORDS = {"false": (0,), "true": (1,)}
 
 
 def read_example(row: Row) -> Example:
+    """The answer is 0 or 1, or the word false or true."""
     row.require("phrase", "context")
-    if not (phrase := row.text("phrase")):
+    phrase = row.text("phrase")
+    if not phrase:
         raise row.fault("the phrase is empty. Fill it in, or take the row out.")
     answers = _WORDS.get(row.text("answer").lower()) or read_answers(row, "answer")
     if len(answers) > 1:
@@ -19,7 +21,7 @@ def read_example(row: Row) -> Example:
 
 
 def _subject(row: Row) -> str:
-    """Phrases about one subject stand or fall together, with what the model knows of it."""
+    """The example's cluster. Phrases about one subject all depend on what the model knows of it."""
     match row.cells.get("metadata"):
         case {"statement": {"subject": str(subject)}}:
             return subject

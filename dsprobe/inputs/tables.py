@@ -35,6 +35,7 @@ class Row:
 
     @classmethod
     def of(cls, place: str, record: Mapping[str, Any]) -> "Row":
+        """From a record whose keys are headings as the user wrote them."""
         cells = {_column_name(name): value for name, value in record.items()}
         if len(cells) < len(record):
             raise UserError(f"{place}: two columns have the same name. Keep one.")
@@ -48,6 +49,7 @@ class Row:
         return self.as_text(self.cells.get(column), column)
 
     def as_text(self, value: Any, column: str) -> str:
+        """A cell's value as text with single spaces. `column` is only for the message."""
         if isinstance(value, bool):
             return str(value).lower()
         if isinstance(value, float) and value.is_integer():
@@ -63,10 +65,11 @@ class Row:
                 raise self.fault(f"there is no column {column}, only {found:.200}. Add it or rename one.")
 
     def refuse_misspelt(self, known: Collection[str]) -> None:
-        """A misspelt optional column would be passed over in silence."""
+        """Refuse a column that is nearly an absent one of `known`, or it would be passed over in silence."""
         absent = [column for column in known if column not in self.cells]
         for column in self.cells.keys() - known:
-            if close := difflib.get_close_matches(column, absent, n=1, cutoff=0.8):
+            close = difflib.get_close_matches(column, absent, n=1, cutoff=0.8)
+            if close:
                 raise self.fault(f"there is a column {column} but no {close[0]}. Rename it.")
 
 
@@ -158,7 +161,8 @@ def _best_sheet(path: Path, known: Collection[str]) -> list[tuple[int, list[Any]
     best = [title for title, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and scores[best[0]]:
         raise UserError(f"{path} has a table on each of the sheets {' and '.join(best[:2])}. Keep one.")
-    if row := sheets[best[0]].first_row_without_value:
+    row = sheets[best[0]].first_row_without_value
+    if row:
         raise UserError(
             f"{path}, row {row}: a cell holds an error, or a formula with no value. Enter it as text."
         )
@@ -177,7 +181,8 @@ def _under_header(path: Path, grid: _Grid, known: Collection[str]) -> Iterator[R
     rows = itertools.islice(grid, _header(preview, known)[1], None)
     number, headings = next(rows, (0, []))
     names = [_column_name(heading) for heading in headings]
-    if twice := [name for name in names if name and names.count(name) > 1]:
+    twice = [name for name in names if name and names.count(name) > 1]
+    if twice:
         raise UserError(f"{path}, row {number}: the column {twice[0]} is there twice. Keep one.")
     width = max((index + 1 for index, name in enumerate(names) if name), default=0)
     body = list(itertools.islice(rows, MOST_ROWS + 1))

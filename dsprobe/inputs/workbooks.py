@@ -21,6 +21,7 @@ class Sheet:
 
 
 def read_sheets(path: Path, most_rows: int) -> dict[str, Sheet]:
+    """The first `most_rows` rows of each sheet, by its title."""
     data = io.BytesIO(read_bytes(path))
     try:
         if sum(entry.file_size for entry in zipfile.ZipFile(data).infolist()) > LARGEST_WHOLE_FILE:
