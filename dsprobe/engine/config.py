@@ -87,6 +87,8 @@ def default_config_path() -> Path:
 
 
 def read_config(path: Path) -> Config:
+    """The JSON as written, "auto" included, once every key and value has been checked."""
+
     def without_repeats(pairs: list[tuple[str, Any]]) -> Config:
         keys = [key for key, _ in pairs]
         for key in keys:
@@ -106,7 +108,7 @@ def read_config(path: Path) -> Config:
         config = None
     if not isinstance(config, dict):
         raise UserError(f"{path} is not a JSON object. Start from a copy of ds_configs/base.json.")
-    written = _written(config)
+    written = _explicit_values(config)
     for key, value in flatten(config).items():
         _check(path, key, value)
     for monitor in ("tensorboard", "wandb"):
@@ -136,18 +138,22 @@ def _check(path: Path, key: str, value: Any) -> None:
         raise UserError(f"{path}: {key} cannot be {json.dumps(value)}. {error.errors()[0]['msg']}.") from None
 
 
-def _written(config: Config) -> dict[str, Any]:
+def _explicit_values(config: Config) -> dict[str, Any]:
+    """By dotted name, the values that the JSON does not leave to the recipe."""
     return {key: value for key, value in flatten(config).items() if value not in (AUTO, {})}
 
 
 def with_written_values(recipe: Recipe, config: Config, ranks: int) -> Recipe:
-    """A value written in the JSON wins. It moves into the recipe, which then says what really runs."""
-    written = _written(config)
+    """The recipe with the values that the JSON spells out, which win, so that it says what really runs."""
+    written = _explicit_values(config)
     if MICRO_BATCH in written and ACCUMULATION in written:
         written.setdefault("train_batch_size", written[MICRO_BATCH] * written[ACCUMULATION] * ranks)
     changes: dict[str, Any] = {}
     for key, name in _FROM_RECIPE.items():
-        if key in written and changes.setdefault(f"training.{name}", written[key]) != written[key]:
+        if key not in written:
+            continue
+        first_value = changes.setdefault(f"training.{name}", written[key])
+        if first_value != written[key]:
             raise UserError(f'The DeepSpeed JSON gives two values for {name}. Set {key} to "auto".')
     merged = override(recipe, changes, "The DeepSpeed JSON")
     for name in dict.fromkeys(_FROM_RECIPE.values()):
@@ -158,15 +164,13 @@ def with_written_values(recipe: Recipe, config: Config, ranks: int) -> Recipe:
 
 
 def resolve(config: Config, training: TrainingSettings, ranks: int) -> Config:
-    """Every value spelt out. `training` has been through `with_written_values`."""
-    written = _written(config)
+    """The configuration for DeepSpeed, with no "auto" left. `training` is from `with_written_values`."""
+    written = _explicit_values(config)
     micro_batch, accumulation = _split_batch(written, training, ranks)
-    values = (
-        {key: choices[0] for key, choices in _CHOICES.items()}
-        | written
-        | {key: training.model_dump(mode="json")[name] for key, name in _FROM_RECIPE.items()}
-        | {MICRO_BATCH: micro_batch, ACCUMULATION: accumulation}
-    )
+    defaults = {key: choices[0] for key, choices in _CHOICES.items()}
+    settings = training.model_dump(mode="json")
+    from_recipe = {key: settings[name] for key, name in _FROM_RECIPE.items()}
+    values = defaults | written | from_recipe | {MICRO_BATCH: micro_batch, ACCUMULATION: accumulation}
     resolved: Config = {}
     for key, value in values.items():
         set_dotted(resolved, key, value)
@@ -174,6 +178,7 @@ def resolve(config: Config, training: TrainingSettings, ranks: int) -> Config:
 
 
 def _split_batch(written: dict[str, Any], training: TrainingSettings, ranks: int) -> tuple[int, int]:
+    """(rows in a micro-batch, micro-batches in a step) for each rank, which make up the batch exactly."""
     rows, left_over = divmod(training.batch_size, ranks)
     if MICRO_BATCH in written:
         micro_batch = written[MICRO_BATCH]
@@ -192,6 +197,7 @@ def _split_batch(written: dict[str, Any], training: TrainingSettings, ranks: int
 
 
 def with_torch_adam(resolved: Config) -> Config:
+    """A copy that uses torch's fused Adam, which needs no compiler, in place of DeepSpeed's FusedAdam."""
     changed = copy.deepcopy(resolved)
     changed["optimizer"]["params"] |= {"torch_adam": True, "fused": True}
     return changed

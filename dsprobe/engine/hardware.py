@@ -15,7 +15,11 @@ from dsprobe.runtime.errors import UserError, first_line
 
 
 def fit_to_machine(resolved: Config, fallback: bool) -> Config:
-    """Swap what this machine cannot run well for what it can, unless the recipe forbids that."""
+    """A copy of the configuration that this machine can run.
+
+    With `fallback`, a CPU trains in fp32, not fp16, and torch's Adam stands in for FusedAdam on a CPU or
+    where that does not compile. Without it nothing is swapped, and what cannot run is refused.
+    """
     on_gpu = uses_gpu()
     config = copy.deepcopy(resolved)
     if fallback and not on_gpu:
@@ -24,7 +28,8 @@ def fit_to_machine(resolved: Config, fallback: bool) -> Config:
         raise UserError("This GPU has no bf16. Use fp16, with --deepspeed_config ds_configs/base.json.")
     if config["optimizer"]["params"]["torch_adam"] or (fallback and not on_gpu):
         return with_torch_adam(config)
-    if (fault := _fused_adam_fault()) and not fallback:
+    fault = _fused_adam_fault()
+    if fault and not fallback:
         raise UserError(
             f"DeepSpeed's FusedAdam cannot be compiled: {fault}. It takes c++, and on a GPU an nvcc of "
             "torch's CUDA version. Install them, or allow torch's fused Adam with --set engine.fallback=true."
@@ -33,15 +38,21 @@ def fit_to_machine(resolved: Config, fallback: bool) -> Config:
 
 
 def describe(config: Config) -> dict[str, str]:
+    """The device, precision and optimizer that a fitted configuration runs with, in words."""
+    precision = "fp32"
+    if config["fp16"]["enabled"]:
+        precision = "fp16"
+    elif config["bf16"]["enabled"]:
+        precision = "bf16"
     return {
         "device": device_name(),
-        "precision": next((name for name in ("fp16", "bf16") if config[name]["enabled"]), "fp32"),
+        "precision": precision,
         "optimizer": "torch's fused Adam" if config["optimizer"]["params"]["torch_adam"] else "FusedAdam",
     }
 
 
 def _fused_adam_fault() -> str | None:
-    """Why DeepSpeed's FusedAdam cannot be had. The only sure test is to build it."""
+    """Why DeepSpeed's FusedAdam cannot be loaded, or None if it can. The only sure test is to build it."""
     from dsprobe.engine.library import deepspeed
 
     # pip puts ninja beside the interpreter, which is on PATH only in an activated environment.

@@ -11,7 +11,10 @@ _LOSS_SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hyste
 
 
 def read_state(engine: Engine) -> TrainingState:
-    """A collective: every rank has to call it."""
+    """The fp32 weights and Adam's moments by parameter name, on the CPU, with the counters and loss scale.
+
+    ZeRO shares them out among the ranks, so every rank has to call this.
+    """
     parameters = dict(engine.model.named_parameters())
     get_weight = deepspeed.utils.safe_get_full_fp32_param
     get_moment = deepspeed.utils.safe_get_full_optimizer_state
@@ -30,6 +33,7 @@ def read_state(engine: Engine) -> TrainingState:
 
 @torch.no_grad()
 def load_state(engine: Engine, state: TrainingState) -> None:
+    """Put `state` into a new engine. Each rank takes its own partition, however many ranks saved it."""
     zero = engine.zero
     is_torch_adam = isinstance(zero.optimizer, torch.optim.AdamW)
     # Adam makes its state at its first step, and ZeRO links it to the parameters only then.
@@ -55,11 +59,14 @@ def load_state(engine: Engine, state: TrainingState) -> None:
 
 
 class Snapshot:
-    """All that an update of the probing engine changes: fp32 with torch's Adam has no other state."""
+    """A copy of a probing engine's weights and Adam state, to undo updates with.
+
+    That engine is fp32 with torch's Adam and no scheduler, so an update changes nothing else.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._zero = engine.zero
-        adam_tensors = (tensor for state in _adam_states(engine) for tensor in state.values())
+        adam_tensors = [tensor for state in _adam_states(engine) for tensor in state.values()]
         self._live = [*engine.zero.single_partition_of_fp32_groups, *adam_tensors]
         self._saved = [tensor.detach().clone() for tensor in self._live]
 
@@ -71,6 +78,7 @@ class Snapshot:
 
 
 def _adam_states(engine: Engine) -> list[dict[str, Tensor]]:
+    """Adam's step and moments for each parameter group, which ZeRO keeps as one flat partition."""
     return [
         engine.zero.optimizer.state[partition] for partition in engine.zero.single_partition_of_fp32_groups
     ]

@@ -12,6 +12,7 @@ from dsprobe.settings.recipe import Recipe
 
 
 def require_settings(changes: Mapping[str, Any], origin: str) -> None:
+    """Refuse a dotted name that is no setting. `origin`, such as a file's name, opens the message."""
     sections = Recipe().model_dump()
     known = flatten(sections)
     for key, value in changes.items():
@@ -23,10 +24,12 @@ def require_settings(changes: Mapping[str, Any], origin: str) -> None:
 
 
 def override(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
+    """A checked copy of `recipe` with `changes`, such as {"training.steps": 10}, which came from `origin`."""
     require_settings(changes, origin)
     settings = recipe.model_dump()
     for key, value in changes.items():
-        if not isinstance(settings.get(key), dict):
+        is_empty_section = isinstance(settings.get(key), dict)
+        if not is_empty_section:
             set_dotted(settings, key, copy.deepcopy(value))
     try:
         return Recipe.model_validate(settings)
@@ -35,11 +38,14 @@ def override(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
 
 
 def _suggest_setting(key: str, known: Iterable[str]) -> str:
-    same_name = [setting for setting in known if setting.endswith("." + key.rsplit(".", 1)[-1])]
+    """Offer the same name in another section, or else the nearest spelling."""
+    name = key.split(".")[-1]
+    same_name = [setting for setting in known if setting.endswith(f".{name}")]
     return f"Did you mean {' or '.join(same_name)}?" if same_name else suggest(key, known)
 
 
 def describe_invalid(error: ValidationError) -> str:
+    """pydantic's first complaint, as a sentence that names the setting and its value."""
     problem = error.errors()[0]
     reason = problem["msg"].removeprefix("Value error, ")
     key = ".".join(part for part in problem["loc"] if isinstance(part, str))

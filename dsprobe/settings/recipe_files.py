@@ -51,7 +51,7 @@ def load_recipe(name: str) -> Recipe:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` strings, with each value read as YAML."""
+    """The `KEY=VALUE` strings of --set as {dotted name: value}, with each value read as YAML."""
     changes = {}
     for assignment in assignments:
         match = re.fullmatch(r"\s*([^=\s]+)\s*=(.+)", assignment)
@@ -63,7 +63,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def _parse(text: str, origin: str) -> Any:
     try:
-        _require_modest(text, origin)
+        _require_within_limits(text, origin)
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}," if error.problem_mark and "\n" in text else ""
@@ -72,19 +72,19 @@ def _parse(text: str, origin: str) -> Any:
         raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}.") from None
 
 
-def _require_modest(text: str, origin: str) -> None:
-    """A few aliases of aliases can stand for billions of values."""
-    sizes: dict[str | None, float] = {}
-    open_collections: list[tuple[str | None, float]] = []
+def _require_within_limits(text: str, origin: str) -> None:
+    """Count the values before any is built, since a few aliases of aliases can stand for billions."""
+    values_of_anchor: dict[str | None, float] = {}
+    open_collections: list[tuple[str | None, float]] = []  # each one's anchor, and the count before it
     values = 0.0
     for event in yaml.parse(text, _TextLoader):
         if isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = open_collections.pop()
-            sizes[anchor] = values - before
+            anchor, values_before = open_collections.pop()
+            values_of_anchor[anchor] = values - values_before
         elif isinstance(event, yaml.CollectionStartEvent):
             open_collections.append((event.anchor, values))
-            sizes[event.anchor] = math.inf  # An alias inside its own anchor.
-        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+            values_of_anchor[event.anchor] = math.inf  # Until it ends, an alias of it is a cycle.
+        values += values_of_anchor.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if values > MOST_VALUES or len(open_collections) > DEEPEST_NESTING:
             raise UserError(
                 f"{origin} has over {MOST_VALUES:,} values, aliases included, or over {DEEPEST_NESTING} "
