@@ -1,4 +1,4 @@
-"""Statements as token ids, with the place of the object."""
+"""Cloze statements: sentences as token ids, with the span of the object that is masked and scored."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ class Cloze:
 
     @property
     def pieces(self) -> int:
+        """How many tokens the object has."""
         return self.end - self.start
 
 
@@ -28,7 +29,7 @@ def _no_fault(template: str) -> None:
 
 
 class ClozeEncoder:
-    """How one model reads statements.
+    """Tokenizes statements as one model reads them, and says which words it can score in them.
 
     `wording_fault` takes an item's template (empty for a relation in plain words) and returns why
     this kind of model cannot read it, or None.
@@ -47,47 +48,58 @@ class ClozeEncoder:
         self.knows = cache(self._knows)
 
     def _cloze(self, frame: Frame, word: str) -> Cloze | None:
-        """None if the word is unknown, or shares a piece with its neighbours."""
-        start, end = len(frame.before), len(frame.before) + len(word)
-        # A byte-level tokenizer counts the space before a word as part of it.
-        earliest = len(frame.before.removesuffix(" "))
+        """Tokenize `frame` with `word` in its gap.
+
+        None if the word cannot be scored: it is unknown, or shares a token with a neighbour.
+        """
         encoded = self.tokenizer(
             frame.filled(word),
             return_offsets_mapping=True,
             return_special_tokens_mask=True,
             split_special_tokens=True,
         )
-        tokens, spans = encoded["input_ids"], encoded["offset_mapping"]
-        places = [
-            place
-            for place, (first, last) in enumerate(spans)
-            if first < end and last > earliest and not encoded["special_tokens_mask"][place]
+        tokens, offsets = encoded["input_ids"], encoded["offset_mapping"]
+        word_start = len(frame.before)
+        word_end = word_start + len(word)
+        # A byte-level tokenizer counts the space before a word as part of it.
+        earliest_start = len(frame.before.removesuffix(" "))
+        positions = [
+            position
+            for position, (start, end) in enumerate(offsets)
+            if start < word_end and end > earliest_start and not encoded["special_tokens_mask"][position]
         ]
-        if not places or not earliest <= spans[places[0]][0] <= start or spans[places[-1]][1] != end:
+        if not positions:
             return None
-        if any(tokens[place] == self.tokenizer.unk_token_id for place in places):
+        first, last = positions[0], positions[-1]
+        covers_only_the_word = (
+            earliest_start <= offsets[first][0] <= word_start and offsets[last][1] == word_end
+        )
+        is_unknown = any(tokens[position] == self.tokenizer.unk_token_id for position in positions)
+        if is_unknown or not covers_only_the_word:
             return None
-        return Cloze(tuple(tokens), places[0], places[-1] + 1)
+        return Cloze(tuple(tokens), first, last + 1)
 
     def _knows(self, text: str) -> bool:
-        pieces = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
-        return self.tokenizer.unk_token_id not in pieces
+        """Can the text be tokenized without the unknown token?"""
+        tokens = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return self.tokenizer.unk_token_id not in tokens
 
-    def pieces(self, subject: str, wording: str, ending: str) -> int:
-        """Of the object in its sentence; 0 if it cannot be scored."""
-        cloze = self.cloze(frame_for(subject, wording, ending, self.rules), ending)
+    def pieces(self, subject: str, wording: str, word: str) -> int:
+        """How many tokens `word` has as the object of this sentence; 0 if it cannot be scored."""
+        cloze = self.cloze(frame_for(subject, wording, word, self.rules), word)
         return cloze.pieces if cloze else 0
 
-    def same_article(self, subject: str, wording: str, ending: str, other: str) -> bool:
-        return frame_for(subject, wording, ending, self.rules) == frame_for(
-            subject, wording, other, self.rules
-        )
+    def same_article(self, subject: str, wording: str, correct: str, candidate: str) -> bool:
+        """Do both objects leave the same prompt? If not, "a" or "an" gives the answer away."""
+        correct_frame = frame_for(subject, wording, correct, self.rules)
+        return correct_frame == frame_for(subject, wording, candidate, self.rules)
 
-    def can_follow(self, subject: str, wording: str, ending: str, candidate: str) -> bool:
+    def can_follow(self, subject: str, wording: str, correct: str, candidate: str) -> bool:
+        """Can `candidate` be scored in the correct object's prompt?"""
         is_scorable = self.pieces(subject, wording, candidate) > 0
-        return is_scorable and self.same_article(subject, wording, ending, candidate)
+        return is_scorable and self.same_article(subject, wording, correct, candidate)
 
-    def can_replace(self, subject: str, wording: str, ending: str, candidate: str) -> bool:
-        """With as many pieces as the object, since every further piece costs log-probability."""
-        is_as_long = self.pieces(subject, wording, candidate) == self.pieces(subject, wording, ending)
-        return is_as_long and self.can_follow(subject, wording, ending, candidate)
+    def can_replace(self, subject: str, wording: str, correct: str, candidate: str) -> bool:
+        """As `can_follow`, and with as many tokens, since every further token costs log-probability."""
+        is_as_long = self.pieces(subject, wording, candidate) == self.pieces(subject, wording, correct)
+        return is_as_long and self.can_follow(subject, wording, correct, candidate)

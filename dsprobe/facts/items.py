@@ -18,7 +18,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, order=True)
 class Item:
-    """A member inherits a property from its class: robin, bird, can, fly."""
+    """A fact that a member inherits from its class (robin, bird, can, fly), and the words to test it with.
+
+    An empty string is a word that has not been given or drawn.
+    """
 
     member: str
     category: str
@@ -28,7 +31,7 @@ class Item:
     sibling: str = ""
     control: str = ""
     synset: str = ""  # the sibling's, if it came from WordNet
-    template: str = ""
+    template: str = ""  # a sentence with {subject} and {object}, said in place of the relation
     # For transfer: a member of an unrelated class, that class, and an object that is true of neither.
     outsider: str = ""
     other_category: str = ""
@@ -41,26 +44,30 @@ class Item:
 
     @property
     def wording(self) -> str:
+        """How the property is said: a template, or the relation in plain words."""
         return self.template or self.relation
 
 
+# Of items.csv.
 COLUMNS = tuple(column.name for column in fields(Item) if column.compare)
 
 
 @dataclass
 class Tally:
-    """How many were left after each filter, and why a user's rows were not."""
+    """How many candidates were left after each filter, and remarks on the rows of a user's table."""
 
-    steps: list[tuple[str, int]] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)  # on single rows of a user's table
+    steps: list[tuple[str, int]] = field(default_factory=list)  # description, and how many were left
+    remarks: list[str] = field(default_factory=list)
 
     def remark(self, item: Item, text: str) -> None:
+        """Only a user's own rows get remarks, since only those can be mended."""
         if item.place:
             self.remarks.append(f"{item.place}: {text}")
 
     def sift(
         self, description: str, items: Iterable[Item], fault: Callable[[Item], str | None]
     ) -> list[Item]:
+        """Keep and count the items in which `fault` finds nothing. Each other one gets a remark."""
         kept = []
         for item in items:
             if cause := fault(item):
@@ -70,10 +77,12 @@ class Tally:
         return self.note(description, kept)
 
     def note(self, description: str, left: Sequence[T]) -> list[T]:
+        """Count what a step has left, and pass it on."""
         self.steps.append((description, len(left)))
         return list(left)
 
     def keep(self, description: str, candidates: Iterable[T], test: Callable[[T], bool]) -> list[T]:
+        """Keep and count the candidates that pass `test`, with no remarks."""
         return self.note(description, [candidate for candidate in candidates if test(candidate)])
 
     def __str__(self) -> str:
@@ -90,6 +99,7 @@ class FactSet:
 
 
 def write_items(path: Path, items: Sequence[Item], columns: Sequence[str] = COLUMNS) -> None:
+    """A CSV file with a row for each item, numbered from 0 in the column `item`."""
     rows = ([number, *(getattr(item, column) for column in columns)] for number, item in enumerate(items))
     write_csv(path, ["item", *columns], rows)
 

@@ -13,12 +13,13 @@ class Knowledge:
 
     def __init__(self, true_triples: Iterable[Triple], use_wordnet: bool) -> None:
         self._use_wordnet = use_wordnet
+        # By subject and relation, both case-folded.
         self._objects: dict[tuple[str, str], set[str]] = defaultdict(set)
-        self._children: dict[str, set[str]] = defaultdict(set)
-        for subject, relation, ending in true_triples:
-            self._objects[subject.casefold(), relation.casefold()].add(ending)
+        self._children: dict[str, set[str]] = defaultdict(set)  # by class
+        for subject, relation, object_ in true_triples:
+            self._objects[subject.casefold(), relation.casefold()].add(object_)
             if relation == IS_A:
-                self._children[ending].add(subject)
+                self._children[object_].add(subject)
         if use_wordnet:
             wordnet.load()
         self.siblings = cache(self._siblings)
@@ -26,20 +27,23 @@ class Knowledge:
         self._true_of = cache(self._find_true_of)
 
     def holds(self, item: Item, relation: str, word: str) -> bool:
-        """Is it true of the item's member or class, or one of the item's own words?"""
+        """Is "<member or class> <relation> <word>" known to be true? The item's own words count as true."""
         own_words = {item.member.casefold(), item.category.casefold(), item.object.casefold()}
         word = word.casefold()
         return word in own_words or word in self._true_of(item.member, item.category, relation)
 
     def _listed(self, subject: str, relation: str) -> set[str]:
+        """The objects that the source itself gives this subject, with no inheritance."""
         return self._objects[subject.casefold(), relation.casefold()]
 
     def _siblings(self, member: str, category: str) -> set[tuple[str, str]]:
+        """(word, synset) for the classes that share a parent with this one. Without WordNet, no synsets."""
         if self._use_wordnet:
             return wordnet.siblings(member, category)
         return {(child, "") for parent in self._listed(category, IS_A) for child in self._children[parent]}
 
     def _objects_of(self, sibling: str, synset: str, relation: str) -> set[str]:
+        """What is true of a sibling under the relation, and so could serve as a control."""
         listed = self._listed(sibling, relation)
         if not synset:
             return listed
@@ -49,12 +53,15 @@ class Knowledge:
         return listed | wordnet.own_objects(synset, relation)
 
     def _find_true_of(self, member: str, category: str, relation: str) -> set[str]:
-        """Errs towards true, which costs a control at worst."""
+        """The case-folded objects of the member, its class and the classes above them.
+
+        It errs towards true, which costs a control at worst.
+        """
         subjects = {member, category} | self._listed(member, IS_A) | self._listed(category, IS_A)
-        endings: set[str] = set()
+        objects: set[str] = set()
         if self._use_wordnet:
             subjects |= wordnet.classes_above(member, category)
-            endings = wordnet.true_of(member, relation) | wordnet.true_of(category, relation)
-        endings.update(*(self._listed(subject, relation) for subject in subjects))
+            objects = wordnet.true_of(member, relation) | wordnet.true_of(category, relation)
+        objects.update(*(self._listed(subject, relation) for subject in subjects))
         # Who desires "eat well" desires "eat", and a "woody plant" is a "plant".
-        return {word.casefold() for ending in endings for word in (ending, *ending.split())}
+        return {word.casefold() for phrase in objects for word in (phrase, *phrase.split())}

@@ -47,18 +47,20 @@ _Row = dict[str, Triple | None]
 
 
 def download(part: str = "train", fix: str = "give its path with --facts.") -> Path:
+    """The cached file of one of `FILES`. `fix` ends the message if it cannot be fetched."""
     name, unzipped_sha256 = FILES[part]
     return cached_gzip(f"{URL}/{name}", unzipped_sha256, f"Fetch the file some other way and {fix}")
 
 
 def recognises(path: Path) -> bool:
-    """By its first record, since a user's own table may be JSON Lines too."""
+    """Is this JSON Lines file Leap-of-Thought, and not a user's own table? Its first record decides."""
     with closing(read_lines(path)) as lines:
         first = next((line for _, line, _ in lines if line.strip()), "")
     return first.lstrip().startswith("{") and '"metadata"' in first and '"member"' not in first.lower()
 
 
 def read(path: Path, tally: Tally) -> FactSet:
+    """The rows that are whole, true inferences become facts. Every true triple becomes knowledge."""
     rows: list[_Row] = []
     true_triples: set[Triple | None] = set()
     for number, record, _ in read_json_lines(path):
@@ -79,10 +81,14 @@ def read(path: Path, tally: Tally) -> FactSet:
 
 def _inference(row: _Row) -> Item | None:
     """The row's fact, if its triples are true and the sub-statement follows from the other two."""
-    sub, super_, class_relation = (row[role] for role in _ROLES)
-    if not (sub and super_) or sub[1:] != super_[1:] or class_relation != (sub[0], IS_A, super_[0]):
+    sub_statement, super_statement, class_relation = (row[role] for role in _ROLES)
+    if not sub_statement or not super_statement:
         return None
-    return Item(sub[0], *super_)
+    member = sub_statement[0]
+    category, relation, object_ = super_statement
+    if sub_statement != (member, relation, object_) or class_relation != (member, IS_A, category):
+        return None
+    return Item(member, category, relation, object_)
 
 
 def _distractors(metadata: dict[str, Any]) -> Iterator[Triple | None]:
@@ -91,7 +97,8 @@ def _distractors(metadata: dict[str, Any]) -> Iterator[Triple | None]:
 
 
 def _if_true(triple: dict[str, str]) -> Triple | None:
-    subject, ending = (" ".join(triple[part].split()) for part in ("subject", "object"))
+    """A record's triple in dsprobe's words, or None if the record calls it false."""
+    subject, object_ = (" ".join(triple[part].split()) for part in ("subject", "object"))
     relation = _RELATIONS[triple["predicate"]]
     is_true = {"always true": True, "never true": False}[triple["validity"].lower()]
-    return (subject, relation, ending) if is_true and subject and ending else None
+    return (subject, relation, object_) if is_true and subject and object_ else None

@@ -15,6 +15,7 @@ COLUMNS = (*REQUIRED, "sibling", "control", "template")
 
 
 def read(path: Path, tally: Tally) -> FactSet:
+    """Each row is a fact, and makes three triples true: its class, sub- and super-statement."""
     items = tally.note("rows", [_item(row, tally) for row in read_table(path, COLUMNS)])
     for columns in (("category", "sibling"), ("object", "control"), ("relation",)):
         items = _with_one_spelling(items, columns, tally)
@@ -31,9 +32,13 @@ def read(path: Path, tally: Tally) -> FactSet:
 
 
 def _with_one_spelling(items: list[Item], columns: Sequence[str], tally: Tally) -> list[Item]:
-    """Or "Bird" and "bird" would count as two independent classes. The commonest spelling stands."""
+    """Give words of these columns that differ only in case their commonest spelling.
+
+    Otherwise "Bird" and "bird" would count as two independent classes.
+    """
     counts = Counter(getattr(item, column) for item in items for column in columns)
-    spellings = {word.casefold(): word for word in sorted(counts, key=lambda word: (counts[word], word))}
+    rarest_first = sorted(counts, key=lambda word: (counts[word], word))
+    spellings = {word.casefold(): word for word in rarest_first}  # The last one stands.
     respelt = []
     for item in items:
         words = {column: spellings[getattr(item, column).casefold()] for column in columns}
@@ -60,7 +65,8 @@ def _item(row: Row, tally: Tally) -> Item:
     if template and (SUBJECT not in template or template.count(OBJECT) != 1):
         raise row.fault(f"a template needs {SUBJECT} and one {OBJECT}, as in: A {SUBJECT} eats {OBJECT}.")
     lacks_full_stop = bool(template) and not re.search(r"[.!?。]['\"”)]?$", template)
-    item = Item(**words | {"template": template + "." * lacks_full_stop}, place=row.place)
+    words["template"] = f"{template}." if lacks_full_stop else template
+    item = Item(**words, place=row.place)
     if lacks_full_stop:
         tally.remark(
             item, "the template has no full stop, which a model would predict instead. One is added."

@@ -25,42 +25,67 @@ class Selection:
 
 
 def select_items(settings: FactSettings, encoder: ClozeEncoder, for_transfer: bool = False) -> Selection:
+    """Read `settings.source`, keep the facts that the model can read, draw their controls, and sample.
+
+    With `for_transfer`, items also get an outsider and a novel object. They come back sorted.
+    """
     tally = Tally()
     source = _read(settings.source, tally)
-    is_own = source.origin == "table"
-    reading = checks.ReadingChecks(encoder, not is_own if settings.one_piece is None else settings.one_piece)
-    usable = "one-piece" if reading.one_piece else "known"
+    is_own_table = source.origin == "table"
+    one_piece = settings.one_piece
+    if one_piece is None:
+        one_piece = not is_own_table
+    reading = checks.ReadingChecks(encoder, one_piece)
 
-    items = tally.sift("well formed", source.facts, checks.malformed) if is_own else source.facts
-    items = tally.sift(f"with a {usable} object", items, reading.object)
-    items = tally.sift(f"with a {usable} class", items, reading.category)
-    items = tally.sift("with no unknown word", items, reading.unknown_word)
-    items = sorted(tally.sift("distinct", items, checks.Duplicates()))
-    if settings.rules == "strict":
-        items = tally.sift("neither is-a nor antonym", items, checks.not_inherited)
+    items = _usable_facts(source, reading, settings, tally)
     _require_some(items, settings, tally)
 
     knowledge = Knowledge(source.true_triples, use_wordnet=source.origin == "leap-of-thought")
-    if is_own:
+    if is_own_table:
         items = _complete_table(items, source, knowledge, reading, settings.seed, tally)
     else:
         drawn = (draw_controls(item, knowledge, encoder.can_replace, settings.seed) for item in items)
         items = tally.note("with controls", [item for item in drawn if item])
     _require_some(items, settings, tally)
 
-    items = [items[index] for index in generator("sample", settings.seed).permutation(len(items))]
-    if settings.rules == "strict":
-        items = _cap(items, settings, tally)
-    items = tally.note("sampled", sorted(items[: settings.sample]))
-    if (classes := len({item.category for item in items})) < FEWEST_CLASSES:
+    items = _sample(items, settings, tally)
+    classes = len({item.category for item in items})
+    if classes < FEWEST_CLASSES:
         tally.remarks.append(f"Too few classes for an interval: it takes {FEWEST_CLASSES}, not {classes}.")
     if for_transfer:
         items = with_outsiders(items, knowledge, encoder, settings)
-        tally.keep("of them with an outsider and a novel object for transfer", items, lambda i: bool(i.novel))
+        paired = [item for item in items if item.novel]
+        tally.note("of them with an outsider and a novel object for transfer", paired)
     return Selection(items, tally)
 
 
+def _usable_facts(
+    source: FactSet, reading: checks.ReadingChecks, settings: FactSettings, tally: Tally
+) -> list[Item]:
+    """The distinct facts that pass every check, sorted, so that the source's order changes nothing."""
+    items = source.facts
+    if source.origin == "table":
+        items = tally.sift("well formed", items, checks.malformed)
+    usable = "one-piece" if reading.one_piece else "known"
+    items = tally.sift(f"with a {usable} object", items, reading.object)
+    items = tally.sift(f"with a {usable} class", items, reading.category)
+    items = tally.sift("with no unknown word", items, reading.unknown_word)
+    items = sorted(tally.sift("distinct", items, checks.Duplicates()))
+    if settings.rules == "strict":
+        items = tally.sift("neither is-a nor antonym", items, checks.not_inherited)
+    return items
+
+
+def _sample(items: list[Item], settings: FactSettings, tally: Tally) -> list[Item]:
+    order = generator("sample", settings.seed).permutation(len(items))
+    items = [items[index] for index in order]
+    if settings.rules == "strict":
+        items = _cap(items, settings, tally)
+    return tally.note("sampled", sorted(items[: settings.sample]))
+
+
 def _read(source: str, tally: Tally) -> FactSet:
+    """`source` names a generated world, Leap-of-Thought or a file."""
     if world := find_world(source):
         tally.note("facts", world.facts.facts)
         return world.facts
@@ -77,6 +102,7 @@ def _complete_table(
     seed: int,
     tally: Tally,
 ) -> list[Item]:
+    """Check the controls that a user's table gives, and draw those that it leaves blank."""
     items = tally.sift("with no faulty control", items, lambda item: reading.given_controls(item, knowledge))
     controls = TableControls(table, knowledge, reading.encoder, reading.one_piece, seed)
     filled = {item: controls.fill(item) for item in items}
@@ -99,7 +125,10 @@ def _complete_table(
 
 
 def _cap(items: list[Item], settings: FactSettings, tally: Tally) -> list[Item]:
-    """A spread trial holds one item of a class or object, so a large one would leave trials nearly empty."""
+    """Keep the first `per_class` items of each class, and the first `per_object` of each object.
+
+    A spread trial holds one item of a class or object, so a large one would leave trials nearly empty.
+    """
     classes, objects = Counter[str](), Counter[str]()
 
     def over_the_cap(item: Item) -> str | None:

@@ -31,18 +31,20 @@ def with_outsiders(
         # Transfer trials are always spread, which a large class would leave nearly empty.
         if class_sizes[item.category] == settings.per_class:
             continue
-        novels = sorted(
-            random.permutation(sorted(objects[item.relation])).tolist(), key=novel_uses.__getitem__
-        )
+        # Sorting is stable, so the shuffle breaks the ties.
+        novels = random.permutation(sorted(objects[item.relation])).tolist()
+        novels.sort(key=lambda word: novel_uses[word])
         novels = [word for word in novels if not knowledge.holds(item, item.relation, word)]
-        partners = sorted(random.permutation(len(items)).tolist(), key=partner_uses.__getitem__)
-        for partner in partners if novels else ():
+        partners = random.permutation(len(items)).tolist()
+        partners.sort(key=lambda partner: partner_uses[partner])
+        if not novels:
+            continue
+        for partner in partners:
             other = items[partner]
             if not _are_unrelated(item, other, knowledge):
                 continue
-            if novel := next(
-                (word for word in novels if _is_novel(word, item, other, knowledge, encoder)), ""
-            ):
+            novel = next((word for word in novels if _is_novel(word, item, other, knowledge, encoder)), "")
+            if novel:
                 paired[number] = replace(
                     item, outsider=other.member, other_category=other.category, novel=novel
                 )
@@ -54,6 +56,8 @@ def with_outsiders(
 
 
 def _are_unrelated(item: Item, other: Item, knowledge: Knowledge) -> bool:
+    """Neither falls under the other's member or class, and their classes are not siblings."""
+
     def is_related(one: Item, another: Item) -> bool:
         siblings = {word for word, _ in knowledge.siblings(one.member, one.category)}
         is_above = any(knowledge.holds(one, IS_A, word) for word in (another.member, another.category))
@@ -63,6 +67,7 @@ def _are_unrelated(item: Item, other: Item, knowledge: Knowledge) -> bool:
 
 
 def _is_novel(word: str, item: Item, other: Item, knowledge: Knowledge, encoder: ClozeEncoder) -> bool:
+    """Is the word new to `other` too, and scorable after all four subjects?"""
     subjects = (item.member, item.category, other.member, other.category)
     is_scorable = all(encoder.pieces(subject, item.wording, word) for subject in subjects)
     return not knowledge.holds(other, item.relation, word) and is_scorable

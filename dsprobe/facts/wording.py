@@ -1,4 +1,4 @@
-"""Items as sentences."""
+"""Turning items into sentences with a gap for the object."""
 
 import re
 from collections.abc import Callable
@@ -22,8 +22,8 @@ class Frame:
     before: str
     after: str
 
-    def filled(self, ending: str) -> str:
-        return self.before + ending + self.after
+    def filled(self, word: str) -> str:
+        return self.before + word + self.after
 
     @property
     def prompt(self) -> str:
@@ -32,35 +32,41 @@ class Frame:
 
 @dataclass(frozen=True)
 class Statement:
+    """A prompt, and the objects that are taught or scored in its gap."""
+
     frame: Frame
     objects: dict[str, str]  # by target: the correct one, and its control if it has one
 
 
-def frame_for(subject: str, wording: str, ending: str, rules: Rules) -> Frame:
-    """`wording` is a relation in plain words, or a template.
+def frame_for(subject: str, wording: str, object_: str, rules: Rules) -> Frame:
+    """The sentence about `subject`, with a gap where `object_` goes.
 
-    Leap-of-Thought never writes "an", so under the paper's rules no article is made to agree.
+    `wording` is a relation in plain words, or a template. Under the strict rules, "a" or "an" agrees with
+    the subject or object after it. Leap-of-Thought never writes "an", so under the paper's it stays.
     """
-    # Without its full stop, a model predicts the full stop in place of the object.
+    # Text and slots alternate. Without the full stop, a model predicts a full stop in place of the object.
     parts = _SLOT.split(wording) if OBJECT in wording else ["A ", SUBJECT, f" {wording} ", OBJECT, "."]
+    *leading_texts, closing_text = parts[::2]
+    slots = parts[1::2]
     text, gap = "", 0
-    for words, slot in zip(parts[:-1:2], parts[1::2], strict=True):
-        word = subject if slot == SUBJECT else ending
-        text += _agreeing(words, word) if rules == "strict" else words
+    for leading_text, slot in zip(leading_texts, slots, strict=True):
+        word = subject if slot == SUBJECT else object_
+        text += _with_agreeing_article(leading_text, word) if rules == "strict" else leading_text
         if slot == SUBJECT:
             text += subject
         else:
             gap = len(text)
-    return Frame(text[:gap], text[gap:] + parts[-1])
+    return Frame(text[:gap], text[gap:] + closing_text)
 
 
-def sentence(subject: str, relation: str, ending: str) -> str:
-    return frame_for(subject, relation, ending, "strict").filled(ending)
+def sentence(subject: str, relation: str, object_: str) -> str:
+    return frame_for(subject, relation, object_, "strict").filled(object_)
 
 
 def statement(item: Item, kind: str, rules: Rules) -> Statement:
-    """`kind` is any premise or hypothesis."""
-    own, novel = {"correct": item.object, "control": item.control}, {"correct": item.novel}
+    """One of an item's statements. `kind` names a premise or a hypothesis, such as "super" or "novel"."""
+    own = {"correct": item.object, "control": item.control}
+    novel = {"correct": item.novel}
     subject, wording, objects = {
         "super": (item.category, item.wording, own),
         "sub": (item.member, item.wording, own),
@@ -74,21 +80,25 @@ def statement(item: Item, kind: str, rules: Rules) -> Statement:
     return Statement(frame_for(subject, wording, objects["correct"], rules), objects)
 
 
-def _agreeing(words: str, following: str) -> str:
-    def agreed(found: re.Match[str]) -> str:
-        return f"{found[1][0]}{_article(following)[1:]} "
-
-    return _LAST_ARTICLE.sub(agreed, words)
+def _with_agreeing_article(text: str, next_word: str) -> str:
+    """If the text ends in "a " or "an ", make that agree with the next word, keeping its case."""
+    found = _LAST_ARTICLE.search(text)
+    if not found:
+        return text
+    letter_a = found[1][0]
+    article = f"{letter_a}n" if _takes_an(next_word) else letter_a
+    return f"{text[: found.start()]}{article} "
 
 
 @cache
-def _article(word: str) -> str:
+def _takes_an(word: str) -> bool:
     """By sound, not by letter: an hour, a unicorn."""
-    return _with_article()(word).split()[0].lower()
+    with_article = _article_adder()(word)
+    return with_article.split()[0].lower() == "an"
 
 
 @cache
-def _with_article() -> Callable[[str], str]:
+def _article_adder() -> Callable[[str], str]:
     import inflect  # Takes seconds, and the paper's rules never need it.
 
     return inflect.engine().a

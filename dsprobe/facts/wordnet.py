@@ -14,6 +14,7 @@ Synset = Any
 
 
 def load() -> None:
+    """Open WordNet, fetching it first if need be."""
     fix = (
         "Run `python -m nltk.downloader wordnet` where there is a network, and point NLTK_DATA at the result."
     )
@@ -46,13 +47,19 @@ def siblings(member: str, category: str) -> set[tuple[str, str]]:
 
 
 def classes_above(member: str, category: str) -> set[str]:
+    """The words for the class and for all its hypernyms."""
     return _words(_with_ancestors(_class_sense(member, category)))
 
 
 def _class_sense(member: str, category: str) -> list[Synset]:
-    """The class's first sense that the member falls under, if it has any: a canoe's "craft" is no trade."""
+    """The sense in which the class is meant, in a list that is empty if WordNet lacks the word.
+
+    That is its first sense that the member falls under (a canoe's "craft" is no trade), or else its first.
+    """
     above_member = _with_ancestors(_senses(member))
-    return sorted(_senses(category), key=lambda sense: sense not in above_member)[:1]
+    senses = _senses(category)
+    fitting = [sense for sense in senses if sense in above_member]
+    return (fitting or senses)[:1]
 
 
 def own_objects(synset: str, relation: str) -> set[str]:
@@ -65,6 +72,7 @@ def is_first_sense(word: str, synset: str) -> bool:
 
 
 def true_of_sense(synset: str, relation: str) -> set[str]:
+    """Every object that holds of one sense, by inheritance too."""
     return _inherited([wordnet.synset(synset)], relation)
 
 

@@ -15,9 +15,11 @@ from dsprobe.settings.recipe import Rules, TrialSettings
 
 @dataclass(frozen=True)
 class Trial:
+    """Items that are taught together, once for each arm, among the rows of one background."""
+
     number: int
     background: int
-    items: list[int]
+    items: list[int]  # positions in the experiment's list of items
     arms: list[str]  # the kinds of premise, each taught by its own update
 
     @property
@@ -26,32 +28,47 @@ class Trial:
 
     @property
     def hypotheses(self) -> Sequence[str]:
+        """The kinds of statement that are scored after each arm."""
         return TRANSFER_HYPOTHESES if self.is_transfer else KINDS
 
 
 @dataclass(frozen=True)
 class _Words:
-    """No two items in a trial may claim one word, and none may claim the control of another."""
+    """The words by which an item keeps others out of its trial, so that premises do not leak.
+
+    No two items in a trial may claim one word, and none may claim the control of another.
+    """
 
     claimed: frozenset[str | int]
     controls: frozenset[str | int]
 
 
 def plan_trials(items: Sequence[Item], settings: TrialSettings, rules: Rules) -> list[Trial]:
-    """Transfer has trials of its own on the same backgrounds, so it changes no other result."""
-    words = {number: _words(number, item, rules) for number, item in enumerate(items)}
-    arms = [*KINDS, *([VALIDITY_PREMISE] if settings.validity else [])]
-    groups = [(*each, arms) for each in _deal(words, settings, generator("trials", settings.seed))]
-    if paired := {number: _transfer_words(item) for number, item in enumerate(items) if item.novel}:
-        random = generator("transfer trials", settings.seed)
-        groups += [(*each, list(TRANSFER_PREMISES)) for each in _deal(paired, settings, random)]
-    return [Trial(number, *group) for number, group in enumerate(groups)]
+    """Every trial of an experiment, numbered from 0.
+
+    Transfer has trials of its own, which come last and reuse the backgrounds, so it changes no other result.
+    """
+    trials: list[Trial] = []
+
+    def add_trials(words: dict[int, _Words], arms: Sequence[str], seed_key: str) -> None:
+        for background, numbers in _deal(words, settings, generator(seed_key, settings.seed)):
+            trials.append(Trial(len(trials), background, numbers, list(arms)))
+
+    arms = [*KINDS, VALIDITY_PREMISE] if settings.validity else KINDS
+    add_trials({number: _words(number, item, rules) for number, item in enumerate(items)}, arms, "trials")
+    paired = {number: _transfer_words(item) for number, item in enumerate(items) if item.novel}
+    if paired:
+        add_trials(paired, TRANSFER_PREMISES, "transfer trials")
+    return trials
 
 
 def _deal(
     words: dict[int, _Words], settings: TrialSettings, random: np.random.Generator
 ) -> list[tuple[int, list[int]]]:
-    """(background, items): each item in `repeats` trials, on as many different backgrounds as there are."""
+    """Deal items, given as their words by item number, into trials: a list of (background, item numbers).
+
+    Each item has `repeats` slots, which go to as many different backgrounds as there are.
+    """
     slots = random.permutation(list(words)).repeat(settings.repeats).tolist()
     if settings.backgrounds is None:
         return list(enumerate(_group(slots, words, settings.premises, random)))
@@ -64,7 +81,7 @@ def _deal(
 
 
 def _words(number: int, item: Item, rules: Rules) -> _Words:
-    if rules == "paper":
+    if rules == "paper":  # Trials are filled at random, so an item only keeps out its own repeats.
         return _Words(frozenset([number]), frozenset())
     return _Words(
         frozenset([item.member, item.category, item.object]), frozenset([item.sibling, item.control])
@@ -79,26 +96,30 @@ def _transfer_words(item: Item) -> _Words:
 def _group(
     slots: list[int], words: dict[int, _Words], size: int, random: np.random.Generator
 ) -> list[list[int]]:
-    """As few groups as the greedy search finds, of even sizes."""
+    """Split slots (item numbers) into as few groups of at most `size` as a greedy search finds."""
     demand = Counter(word for item in slots for word in words[item].claimed)
     hardest_first = sorted(slots, key=lambda item: -max(demand[word] for word in words[item].claimed))
+    # Every slot that claims a word needs a group of its own.
     count = max(math.ceil(len(slots) / size), *demand.values())
-    while (groups := _fill(hardest_first, words, count, size, random)) is None:
+    while True:
+        groups = _fill(hardest_first, words, count, size, random)
+        if groups is not None:
+            return [sorted(group) for group in groups if group]
         count = math.ceil(count * 1.02)
-    return [sorted(group) for group in groups if group]
 
 
 def _fill(
     slots: list[int], words: dict[int, _Words], count: int, size: int, random: np.random.Generator
 ) -> list[list[int]] | None:
-    """Put each item in a random one of the emptiest groups that will have it, or give up."""
+    """Put each slot in a random one of the emptiest of `count` groups that will have it. None if stuck."""
     groups: list[list[int]] = [[] for _ in range(count)]
     sizes = np.zeros(count)
+    # By word, the groups in which it is claimed, and those in which it is a control.
     claimed_in: dict[str | int, list[int]] = defaultdict(list)
     control_in: dict[str | int, list[int]] = defaultdict(list)
     for item in slots:
         claimed, controls = words[item].claimed, words[item].controls
-        crowding = sizes + random.random(count)
+        crowding = sizes + random.random(count)  # The fraction breaks ties.
         crowding[[group for word in claimed | controls for group in claimed_in[word]]] = np.inf
         crowding[[group for word in claimed for group in control_in[word]]] = np.inf
         group = int(crowding.argmin())

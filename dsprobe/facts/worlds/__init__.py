@@ -9,7 +9,7 @@ from dsprobe.settings.recipe import GENERATED_WORLD
 
 
 def find_world(name: str) -> World | None:
-    """generated-world, inheriting-world-SEED or random-world-SEED."""
+    """The world named generated-world, inheriting-world-SEED or random-world-SEED; else None."""
     if named := re.fullmatch(r"(inheriting|random)-world-(\d+)", name):
         return calibration_world(inherits=named[1] == "inheriting", seed=int(named[2]))
     return demo_world() if name == GENERATED_WORLD else None

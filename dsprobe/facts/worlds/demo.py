@@ -15,6 +15,8 @@ _DOCUMENTS = 6000
 
 @dataclass(frozen=True)
 class _Subject:
+    """A class or a member of demo.yaml. A class's own `category` is the heading above it."""
+
     name: str
     category: str
     properties: dict[str, str]  # object by relation
@@ -29,9 +31,8 @@ def _subjects() -> Iterator[_Subject]:
     for heading, classes in headings.items():
         for category, entry in classes.items():
             yield _Subject(category, heading, entry["properties"], is_member=False)
-            yield from (
-                _Subject(name, category, entry["properties"], is_member=True) for name in entry["members"]
-            )
+            for name in entry["members"]:
+                yield _Subject(name, category, entry["properties"], is_member=True)
 
 
 def demo_world() -> World:
@@ -43,7 +44,7 @@ def demo_world() -> World:
 
 
 def _documents() -> Iterator[str]:
-    """Each is about one subject: first its class, then its properties in any order."""
+    """Each document is about one subject: first its class, then its properties in any order."""
     draws, subjects = Draws(0), list(_subjects())
 
     def claim(triple: Triple) -> str:

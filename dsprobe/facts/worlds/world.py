@@ -15,18 +15,20 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class World:
+    """Facts to probe, and a function that yields the same corpus about them on every call."""
+
     facts: FactSet
     documents: Callable[[], Iterator[str]]
 
     def write_corpus(self, path: Path) -> None:
+        """As JSON Lines, with the same bytes on every platform."""
+        lines = [json.dumps({"text": text}) + "\n" for text in self.documents()]
         with replacing(path) as draft:
-            draft.write_bytes(
-                "".join(json.dumps({"text": text}) + "\n" for text in self.documents()).encode()
-            )
+            draft.write_bytes("".join(lines).encode())
 
 
 class Draws:
-    """From `random()` alone, the one sequence that Python promises to keep in every version."""
+    """Random choices from `random()` alone, the one sequence that Python keeps in every version."""
 
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed).random
