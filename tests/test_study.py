@@ -141,7 +141,7 @@ def test_every_commands_help_has_an_example(command, capsys):
     assert f"Example: dsprobe {command}" in capsys.readouterr().out
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_wheel_works_in_an_empty_folder(tmp_path):
     """Its packages come before the checkout's on the path; its dependencies are this environment's."""
     pip = [sys.executable, "-m", "pip", "--quiet"]
@@ -160,7 +160,7 @@ def test_help_imports_nothing_heavy():
     assert execute([sys.executable, "-c", code]).strip() == "[]"
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_three_commands_work_as_typed_and_the_demo_learns_its_world(tmp_path):
     for folder in ("launch", "ds_configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
@@ -182,7 +182,7 @@ def test_the_three_commands_work_as_typed_and_the_demo_learns_its_world(tmp_path
     assert "a decline may only be this ceiling" in " ".join(output.split())
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_small_recipe_runs_on_real_text_and_facts(real_data, tmp_path):
     facts = real_data / "leap_of_thought" / "hypernyms_training_mix_short_train.jsonl.gz"
     command = ["dsprobe", "study", "--recipe", "small", "--corpus", real_data / "corpus", "--facts", facts]

@@ -15,7 +15,7 @@ from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.selection import select_items
 from dsprobe.settings.recipe import FactSettings
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from dsprobe.objectives.causal import CAUSAL
 from tests.checkpoints.test_named_models import SMALL
 from tests.reference import batched_causal_logp, plain_logp
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.exhaustive
 
 FACTS = pd.DataFrame(
     [

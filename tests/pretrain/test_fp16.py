@@ -53,7 +53,7 @@ def test_an_fp16_run_resumes_to_the_same_bits(new_run, tmp_path):
     assert (checkpoint(new_run, 30) / "state.json").read_text() == unbroken
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_tiny_run_trains_under_fp16_zero_1_and_deepspeeds_fused_adam(new_run, tmp_path, monkeypatch):
     seen = set()
     real_update = update.Engine.update

@@ -84,7 +84,7 @@ def results(run):
     return found, metrics(run).to_json(double_precision=15), (run / "tokens" / "tokens.bin").read_bytes()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_kill_9_at_21_moments_loses_nothing(tmp_path):
     """Three runs are each killed seven times, a seeded while after some file of a stage has appeared."""
     pretraining = ["model.dropout=0.1", "training.resume_minutes=0.0005"]

@@ -35,7 +35,7 @@ def test_a_comparison_never_replaces_a_users_folder(tiny_run, run_copy):
     assert "holds something other than a report" in refusal("report", tiny_run, run_copy, "--out", run_copy)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_calibration_runs_both_worlds_and_says_when_it_fails(tmp_path, capsys):
     short = [
         "training.steps=4",
