@@ -17,6 +17,11 @@ _ADAM_MARKS = {"amsgrad", "bias_correction", "correct_bias"}
 def adam_settings(
     path: Path, groups: Sequence[Mapping[str, Any]], states: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any]:
+    """The betas and eps of a saved optimizer, which is refused unless it is Adam with decoupled decay.
+
+    `groups` are its parameter groups, and `states` what it keeps for each parameter. `path` is for messages.
+    """
+
     def refusal(cause: str) -> UserError:
         return UserError(
             f"{path} is from an optimizer that is not Adam as dsprobe has it: {cause}. {WITHOUT_STATE}"
@@ -28,7 +33,8 @@ def adam_settings(
     for group in groups:
         if not states or not _ADAM_MARKS & set(group) or "max_coeff" in group:
             raise refusal(f"its settings are {', '.join(sorted(set(group) - {'params'}))}")
-        if group.get("maximize") or not group.get("bias_correction", group.get("correct_bias", True)):
+        corrects_bias = group.get("bias_correction", group.get("correct_bias", True))
+        if group.get("maximize") or not corrects_bias:
             raise refusal("it maximises, or has no bias correction")
         if group["weight_decay"] and not group.get("decoupled_weight_decay", True):
             raise refusal("it adds weight decay to the gradient")
@@ -38,7 +44,7 @@ def adam_settings(
 
 
 def for_parameters(path: Path, model: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The model's own, in fp32. Those of a head that is not probed are left behind."""
+    """One of `tensors` for each of the model's parameters, in fp32. Those of other heads are left behind."""
     for name, parameter in model.named_parameters():
         if name not in tensors or tensors[name].shape != parameter.shape:
             raise mismatch(path, f"it has no tensor of shape {tuple(parameter.shape)} for {name}")

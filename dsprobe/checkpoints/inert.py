@@ -21,12 +21,12 @@ class Inert:
 
 
 def load_inert(path: Path) -> Any:
+    """What `torch.save` wrote, with an `Inert` for every object but tensors, containers and plain values."""
     try:
         named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         with torch.serialization.safe_globals([(Inert, name) for name in named]):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except Exception as error:  # Zip, pickle and torch errors share no base class.
-        cause = (
-            "it holds pickled code" if "eights" in str(error) and "only" in str(error) else first_line(error)
-        )
+        is_code = "eights" in str(error) and "only" in str(error)  # "Weights only", or "weights_only"
+        cause = "it holds pickled code" if is_code else first_line(error)
         raise UserError(f"{path} cannot be read: {cause:.200}. {WITHOUT_STATE}") from error

@@ -29,7 +29,7 @@ def saved_step(tag: Path) -> int:
 
 
 def read_weights(tag: Path, model: nn.Module) -> dict[str, Tensor]:
-    """The fp32 ones, which the working weights beside them only round."""
+    """By parameter name: the optimizer's fp32 weights, or without its files the rounded working ones."""
     saved = _model_states(tag)
     if not any(tag.glob("*_optim_states.pt")):
         return for_parameters(tag, model, saved["module"])
@@ -38,6 +38,7 @@ def read_weights(tag: Path, model: nn.Module) -> dict[str, Tensor]:
 
 
 def read_zero_state(tag: Path, model: nn.Module, step: int) -> SavedOptimizer:
+    """Adam's moments, joined from every rank's partition, with its settings. `step` labels the state."""
     saved, ranks = _model_states(tag), _ranks(tag)
     try:
         optimizers = [rank["base_optimizer_state"] for rank in ranks]
@@ -46,21 +47,22 @@ def read_zero_state(tag: Path, model: nn.Module, step: int) -> SavedOptimizer:
         # FusedAdam keeps this setting outside its groups.
         mode = {} if written.get("adam_w_mode", True) else {"decoupled_weight_decay": False}
         settings = adam_settings(tag, [group | mode for group in groups], first_states)
+        # By rank and group. To Adam, a group's whole partition is one parameter.
         states = [
             [each["state"][group["params"][0]] for group in each["param_groups"]] for each in optimizers
         ]
         shapes = saved["param_shapes"]
         decays = {
-            name: float(g["weight_decay"]) for g, named in zip(groups, shapes, strict=True) for name in named
+            name: float(group["weight_decay"])
+            for group, names in zip(groups, shapes, strict=True)
+            for name in names
         }
     except (KeyError, TypeError, ValueError) as error:
         raise mismatch(tag, f"it is not laid out as ZeRO-1 saves Adam ({error!r})") from error
-    moments = {
-        moment: for_parameters(
-            tag, model, _by_name(tag, shapes, [[s[moment] for s in rank] for rank in states])
-        )
-        for moment in ADAM_MOMENTS
-    }
+    moments = {}
+    for moment in ADAM_MOMENTS:
+        partitions = [[state[moment] for state in of_rank] for of_rank in states]
+        moments[moment] = for_parameters(tag, model, _by_name(tag, shapes, partitions))
     adam_step = int(first_states[0].get("step", groups[0].get("step", 0)))
     state = TrainingState(read_weights(tag, model), moments, step, adam_step)
     return SavedOptimizer(state, settings | {"clipping": float(ranks[0]["clip_grad"])}, decays)
@@ -79,6 +81,7 @@ def _model_states(tag: Path) -> dict[str, Any]:
 
 
 def _ranks(tag: Path) -> list[dict[str, Any]]:
+    """What each rank's ZeRO optimizer saved, in the order of the ranks."""
     names = {re.search(r"zero_pp_rank_(\d+)_mp_rank_00_optim_states\.pt$", p.name): p for p in tag.iterdir()}
     paths = {int(name[1]): path for name, path in names.items() if name}
     ranks = [load_inert(paths[rank]).get("optimizer_state_dict", {}) for rank in sorted(paths)]
@@ -93,7 +96,10 @@ def _ranks(tag: Path) -> list[dict[str, Any]]:
 def _by_name(
     tag: Path, shapes: Sequence[Mapping[str, torch.Size]], partitions: Sequence[Sequence[Tensor]]
 ) -> dict[str, Tensor]:
-    """A group's parameters lie end to end across the ranks, with any padding last."""
+    """Cut flat `partitions`, by rank and group, into tensors of `shapes`, by group and name.
+
+    A group's parameters lie end to end across the ranks, with any padding last.
+    """
     tensors: dict[str, Tensor] = {}
     for number, named in enumerate(shapes):
         flat = torch.cat([rank[number].flatten() for rank in partitions])

@@ -68,7 +68,10 @@ class Engine:
 def start_engine(
     model: nn.Module, config: Config, decays: Mapping[str, float] | None = None
 ) -> Iterator[Engine]:
-    """Needs a process group. The engine takes over the model's parameters, in the config's precision."""
+    """An engine that takes over the model's parameters, in the config's precision. Needs a process group.
+
+    `decays` is the weight decay by parameter name, if another trainer chose it.
+    """
     accelerator = deepspeed.accelerator.get_accelerator()
     if config["fp16"]["enabled"] and accelerator.device_name() == "cpu":
         accelerator.is_fp16_supported = lambda: True  # Slow, but the recipe has forbidden the fallback.
@@ -112,7 +115,10 @@ def _reusing_flat_gradients() -> Callable[[Sequence[Tensor], int], Tensor]:
 
 
 def loss_with_gradient(model: nn.Module, known: Sequence[Tensor]) -> Tensor:
-    """A loss of 0 whose gradient is `known`. ZeRO only takes gradients that arrive through the graph."""
+    """A loss of 0 whose gradient is `known`, which has a tensor for each of the model's parameters.
+
+    ZeRO only takes gradients that arrive through the graph.
+    """
     return _KnownGradient.apply(known, *model.parameters())
 
 
