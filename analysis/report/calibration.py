@@ -15,29 +15,31 @@ _MEASURED = (TRANSFER, "correct", "net_pmi")
 
 
 def calibration_section(inheriting: ExperimentResults, random: ExperimentResults) -> Section:
-    found, spurious = (results.curve(*_MEASURED).iloc[-1] for results in (inheriting, random))
+    """A yes or no for each check, from the main experiments of the two generated worlds."""
+    found = inheriting.curve(*_MEASURED).iloc[-1]
+    spurious = random.curve(*_MEASURED).iloc[-1]
     share = abs(spurious["estimate"] / found["estimate"]) if found["estimate"] else float("inf")
-    checks = [
-        ("Where members inherit, transfer is found", found["low"] > 0, _in_nats(found, inheriting.at_last)),
-        *(
-            ("It grows over pre-training", change["low"] > 0, _in_nats(change, "late minus early"))
-            for _, change in pick(inheriting.trends, *_MEASURED).iterrows()
-        ),
-        (
-            "Where they do not, it is under a fifth of that",
-            share < LARGEST_SHARE,
-            f"{_in_nats(spurious, random.at_last)} That is {share:.0%} of the other world's.",
-        ),
-    ]
+
+    evidence = _in_nats(found, inheriting.at_last)
+    checks = [_check("Where members inherit, transfer is found", found["low"] > 0, evidence)]
+    trend = pick(inheriting.trends, *_MEASURED)
+    if len(trend):
+        change = trend.iloc[0]
+        evidence = _in_nats(change, "late minus early")
+        checks.append(_check("It grows over pre-training", change["low"] > 0, evidence))
+    evidence = f"{_in_nats(spurious, random.at_last)} That is {share:.0%} of the other world's."
+    checks.append(_check("Where they do not, it is under a fifth of that", share < LARGEST_SHARE, evidence))
     return Section(
         title="Calibration",
         design=describe_design(inheriting),
-        findings=[
-            Finding(f"{claim}: {'yes' if holds else 'NO'}.", evidence) for claim, holds, evidence in checks
-        ],
+        findings=checks,
         caveats=["This shows class-specific transfer, not the mechanism behind it."],
         figures=[_figure(inheriting, random)],
     )
+
+
+def _check(claim: str, holds: bool, evidence: str) -> Finding:
+    return Finding(f"{claim}: {'yes' if holds else 'NO'}.", evidence)
 
 
 def _in_nats(row: pd.Series, when: str) -> str:

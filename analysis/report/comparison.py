@@ -14,6 +14,7 @@ from analysis.report.results import ExperimentResults, RunResults, analyse, pick
 from analysis.stats.measures import DIRECT_CONTRAST, PRIMARY_CONTRAST, TRANSFER, VALIDITY, main_target
 from analysis.store.manifest import Manifest, defining_settings
 
+# The contrast and the target of each panel and column.
 _SHOWN = [
     (DIRECT_CONTRAST, "correct"),
     (PRIMARY_CONTRAST, "gap"),
@@ -30,6 +31,14 @@ class Compared:
     results: ExperimentResults
 
     @property
+    def is_pool(self) -> bool:
+        return len(self.runs) > 1
+
+    def is_replicate_in(self, pool: "Compared") -> bool:
+        is_same_experiment = self.results.name == pool.results.name
+        return pool.is_pool and not self.is_pool and is_same_experiment and self.runs[0] in pool.runs
+
+    @property
     def label(self) -> str:
         return f"{' + '.join(self.runs)}: {self.results.name}"
 
@@ -37,6 +46,7 @@ class Compared:
 def compare(runs: Sequence[RunResults]) -> list[Compared]:
     """Each experiment alone, then each pool of replicates."""
     alone = [Compared([run.name], experiment) for run in runs for experiment in run.experiments]
+    # By what replicates share, and then by seed.
     alike: dict[str, dict[int, tuple[RunResults, ExperimentResults]]] = defaultdict(dict)
     for run in runs:
         for experiment in run.experiments:
@@ -56,7 +66,9 @@ def _all_but_seed(manifest: Manifest, experiment: ExperimentResults) -> str:
 
 
 def _pool(replicates: list[tuple[RunResults, ExperimentResults]]) -> Compared | None:
-    steps = sorted(set.intersection(*(set(experiment.estimates["step"]) for _, experiment in replicates)))
+    """One analysis of the replicates' observations at the steps that all have. None if there are none."""
+    steps_of_each = [set(experiment.estimates["step"]) for _, experiment in replicates]
+    steps = sorted(set.intersection(*steps_of_each))
     if not steps:
         return None
     observations = pd.concat(
@@ -72,17 +84,19 @@ def _pool(replicates: list[tuple[RunResults, ExperimentResults]]) -> Compared | 
 
 
 def comparison_section(compared: Sequence[Compared]) -> Section:
-    pools = [each for each in compared if len(each.runs) > 1]
+    pools = [each for each in compared if each.is_pool]
     caveats = [
         "Runs that differ in more than their seed are shown side by side, and no difference is tested."
     ]
     if pools:
         caveats.append("A pool's intervals allow for the variation between its seeds, so two give wide ones.")
-    shown = [(c, t) for c, t in _SHOWN if any(len(each.results.curve(c, t, "net_pmi")) for each in compared)]
-    pooled = {(run, pool.results.name) for pool in pools for run in pool.runs}
-    summarised = [
-        each for each in compared if each in pools or (each.runs[0], each.results.name) not in pooled
+    shown = [
+        (contrast, target)
+        for contrast, target in _SHOWN
+        if any(each.results.has(contrast, target, "net_pmi") for each in compared)
     ]
+    # A pool speaks for its replicates.
+    summarised = [each for each in compared if not any(each.is_replicate_in(pool) for pool in pools)]
     return Section(
         title="Comparison",
         findings=[finding for each in summarised for finding in _findings(each)],
@@ -93,9 +107,9 @@ def comparison_section(compared: Sequence[Compared]) -> Section:
 
 
 def _findings(compared: Compared) -> Iterator[Finding]:
-    who = compared.label + (
-        f" ({counted(len(compared.runs), 'replicate')})" if len(compared.runs) > 1 else ""
-    )
+    who = compared.label
+    if compared.is_pool:
+        who += f" ({counted(len(compared.runs), 'replicate')})"
     for contrast in (PRIMARY_CONTRAST, VALIDITY, TRANSFER):
         if finding := verdict_finding(compared.results, contrast):
             yield replace(finding, claim=f"{who}. {finding.claim}")
@@ -104,6 +118,7 @@ def _findings(compared: Compared) -> Iterator[Finding]:
 def _figure(
     compared: Sequence[Compared], banded: Sequence[Compared], shown: list[tuple[str, str]]
 ) -> ReportFigure:
+    """A panel for each of `shown`, with a band for each of `banded` and a thin line for each replicate."""
     figure, panels = grid(rows=1, columns=len(shown))
     for axes, (contrast, target) in zip(panels, shown, strict=True):
         for number, each in enumerate(banded):
@@ -113,12 +128,8 @@ def _figure(
                 "label": each.label,
             }
             plot_band(axes, each.results.trained_curve(contrast, target, "net_pmi"), style)
-            for replicate in compared if len(each.runs) > 1 else ():
-                if (
-                    replicate is not each
-                    and replicate.runs[0] in each.runs
-                    and replicate.results.name == each.results.name
-                ):
+            for replicate in compared:
+                if replicate.is_replicate_in(each):
                     curve = replicate.results.trained_curve(contrast, target, "net_pmi")
                     axes.plot(
                         curve["step"], curve["estimate"], color=style["color"], linewidth=0.6, alpha=0.6
@@ -135,22 +146,21 @@ def _figure(
 
 def _last_table(compared: Sequence[Compared], shown: list[tuple[str, str]]) -> Table:
     def cell(results: ExperimentResults, contrast: str, target: str) -> str:
-        curve, trend = (
-            results.curve(contrast, target, "net_pmi"),
-            pick(results.trends, contrast, target, "net_pmi"),
-        )
+        curve = results.curve(contrast, target, "net_pmi")
+        trend = pick(results.trends, contrast, target, "net_pmi")
         verdict = f", {trend['verdict'].iloc[0]}" if len(trend) and target == main_target(contrast) else ""
         return with_interval(curve.iloc[-1]) + verdict if len(curve) else ""
 
-    rows = [
-        [e.label, f"{e.results.last_step:,}", *(cell(e.results, *what) for what in shown)] for e in compared
-    ]
+    rows = []
+    for each in compared:
+        cells = [cell(each.results, contrast, target) for contrast, target in shown]
+        rows.append([each.label, f"{each.results.last_step:,}", *cells])
     headings = ["Run", "Step", *(f"{arrow(contrast)}, {target}" for contrast, target in shown)]
     return Table("Net PMI at the last checkpoint", "In nats, with the verdict on its trend.", headings, rows)
 
 
 def _design_table(compared: Sequence[Compared]) -> Table:
-    rows = [[each.label, describe_design(each.results)] for each in compared if len(each.runs) == 1]
+    rows = [[each.label, describe_design(each.results)] for each in compared if not each.is_pool]
     return Table(
         "Designs", "Effects compare only where the batch and the rate are the same.", ["Run", "Design"], rows
     )

@@ -12,6 +12,7 @@ _TITLE = "By co-occurrence in the corpus"
 
 
 def cooccurrence_findings(results: ExperimentResults) -> Iterator[Finding]:
+    """Whether the prior and the net PMI vary with how often member and object share a sentence."""
     of_member = results.cooccurrence[results.cooccurrence["pair"] == "member and object"]
     for measure, noun in (("prior_logp", "prior"), ("net_pmi", "net PMI")):
         slopes = {row["statistic"]: row for _, row in of_member[of_member["measure"] == measure].iterrows()}
@@ -31,6 +32,7 @@ def cooccurrence_findings(results: ExperimentResults) -> Iterator[Finding]:
 
 
 def cooccurrence_figure(results: ExperimentResults) -> ReportFigure:
+    """A panel for each measure and pair of words, with the mean of each bin of shared sentences."""
     figure, panels = grid(rows=2, columns=2, x_label="", share_x=False)
     means = results.cooccurrence[results.cooccurrence["statistic"] == "mean"]
     for axes, ((measure, pair), bins) in zip(panels, means.groupby(["measure", "pair"]), strict=True):
@@ -48,13 +50,12 @@ def cooccurrence_figure(results: ExperimentResults) -> ReportFigure:
 
 
 def cooccurrence_table(results: ExperimentResults) -> Table:
-    rows = [
-        [pair, f"{sentences} sentences" if sentences else statistic, f"{group['items'].max():,}"]
-        + [with_interval(row) for _, row in group.iterrows()]
-        for (pair, statistic, sentences), group in results.cooccurrence.groupby(
-            ["pair", "statistic", "sentences"], sort=False
-        )
-    ]
+    rows = []
+    groups = results.cooccurrence.groupby(["pair", "statistic", "sentences"], sort=False)
+    for (pair, statistic, sentences), measures in groups:
+        shared = f"{sentences} sentences" if sentences else statistic  # A slope is over all the bins.
+        cells = [with_interval(row) for _, row in measures.iterrows()]
+        rows.append([pair, shared, f"{measures['items'].max():,}", *cells])
     return Table(
         f"{_TITLE}, {results.at_last}",
         "Means of the correct sub-statement, and slopes for each doubling of one plus the shared sentences. "

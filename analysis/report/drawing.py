@@ -5,13 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 # Colours that stay apart for colour-blind readers.
-PALETTE = BLUE, ORANGE, GREEN, *_ = "#0072b2", "#d55e00", "#00806a", "#cc79a7", "#b58900", "#56b4e9"
+BLUE, ORANGE, GREEN = "#0072b2", "#d55e00", "#00806a"
+PALETTE = (BLUE, ORANGE, GREEN, "#cc79a7", "#b58900", "#56b4e9")
 GREY = "#777777"
+# Markers that stay apart in print.
+TARGET_STYLES: dict[str, dict[str, Any]] = {
+    "correct": {"color": BLUE, "marker": "o", "label": "correct object"},
+    "control": {"color": ORANGE, "marker": "s", "label": "control"},
+    "gap": {"color": GREEN, "marker": "D", "label": "gap (correct minus control)"},
+}
 UNITS = {
     "prior_logp": "prior log-probability (nats)",
     "pmi": "raw PMI (nats)",
@@ -29,6 +37,7 @@ STYLE: Any = {
 def grid(
     rows: int, columns: int = 3, x_label: str = "pre-training step", share_x: bool = True
 ) -> tuple[Figure, list[Axes]]:
+    """An empty figure as wide as the page, and its panels row by row."""
     figure = Figure(figsize=(11, 1.2 + 2.4 * rows), layout="constrained")
     figure.subplots(rows, columns, sharex=share_x)
     for axes in figure.axes:
@@ -43,6 +52,7 @@ def grid(
 
 
 def plot_band(axes: Axes, curve: pd.DataFrame, style: Mapping[str, Any], x: str = "step") -> None:
+    """A curve's `estimate` over its column `x`, with a band from `low` to `high`: a bar, for one point."""
     places, color = curve[x].astype(float), style["color"]
     axes.plot(places, curve["estimate"], markersize=3.5, linewidth=1.5, **style)
     if len(curve) == 1:
@@ -56,12 +66,13 @@ def zero_line(axes: Axes) -> None:
 
 
 def add_legend(figure: Figure) -> None:
-    lines = {
-        label: line
-        for axes in figure.axes
-        for line, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=4, frameon=False)
+    """One legend above all the panels, with each label once."""
+    lines_by_label: dict[str, Artist] = {}
+    for axes in figure.axes:
+        lines, labels = axes.get_legend_handles_labels()
+        lines_by_label.update(zip(labels, lines, strict=True))
+    lines, labels = list(lines_by_label.values()), list(lines_by_label)
+    figure.legend(lines, labels, loc="outside upper center", ncols=4, frameon=False)
 
 
 def add_footnote(figure: Figure, design: str) -> None:

@@ -1,18 +1,13 @@
-"""An experiment's figures, and pre-training's."""
+"""An experiment's figures: its estimates as curves over the pre-training steps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from analysis.report.content import ReportFigure, arrow
 from analysis.report.drawing import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
+    TARGET_STYLES,
     UNITS,
     add_footnote,
     add_legend,
@@ -22,50 +17,43 @@ from analysis.report.drawing import (
 )
 from analysis.report.findings import describe_design
 from analysis.report.results import ExperimentResults
+from analysis.report.single_model import single_model_figures
 from analysis.stats.measures import (
     DIRECT_CONTRAST,
     PAIRS,
     PRIMARY_CONTRAST,
-    TARGETS_AND_GAP,
     TRANSFER,
     VALIDITY,
 )
 from analysis.store.columns import KINDS, TARGETS
 
-# Markers that stay apart in print.
-_STYLES = {
-    "correct": {"color": BLUE, "marker": "o", "label": "correct object"},
-    "control": {"color": ORANGE, "marker": "s", "label": "control"},
-    "gap": {"color": GREEN, "marker": "D", "label": "gap (correct minus control)"},
-}
-
-# A panel of dots: its measure, contrasts and targets.
-_Dots = tuple[str, Sequence[str], Sequence[str]]
-
 
 @dataclass(frozen=True)
 class _Panel:
+    """One plot of a figure, with a curve for each of its targets."""
+
     title: str
     contrast: str
     measure: str = "net_pmi"
     targets: Sequence[str] = TARGETS
-    own_scale: bool = False
+    own_scale: bool = False  # Otherwise it shares the scale of its measure's first panel.
 
 
 def experiment_figures(results: ExperimentResults) -> Iterator[ReportFigure]:
-    """The main figure first."""
+    """Every figure that the experiment has estimates for, the main one first."""
     if results.estimates["step"].nunique() == 1 and not results.is_untrained:
-        yield from _single_model_figures(results)
+        yield from single_model_figures(results)
         return
     for name, title, caption, panels in _layouts():
-        is_shown = name == "prior" or not results.is_untrained
-        if is_shown and any(
-            len(results.curve(each.contrast, "correct", each.measure)) for each in panels[-1:]
-        ):
+        if results.is_untrained and name != "prior":
+            continue
+        # The last panel holds what a figure is about. Validity and transfer may be off, and ranks unknown.
+        if results.has(panels[-1].contrast, "correct", panels[-1].measure):
             yield ReportFigure(f"{results.name}-{name}", title, caption, _draw(results, panels))
 
 
 def _layouts() -> Iterator[tuple[str, str, str, list[_Panel]]]:
+    """Each figure's name, title, caption and panels."""
     primary = arrow(PRIMARY_CONTRAST)
     yield (
         "summary",
@@ -140,91 +128,21 @@ def _draw(results: ExperimentResults, panels: list[_Panel]) -> Figure:
     figure, all_axes = grid(len(panels) // columns, columns)
     for index, (axes, panel) in enumerate(zip(all_axes, panels, strict=True)):
         for target in panel.targets:
-            plot_band(axes, results.trained_curve(panel.contrast, target, panel.measure), _STYLES[target])
+            plot_band(
+                axes, results.trained_curve(panel.contrast, target, panel.measure), TARGET_STYLES[target]
+            )
         if panel.measure != "prior_logp":
             zero_line(axes)
             axes.set_xlim(0, 1.03 * results.last_step)
         axes.set_title(panel.title)
         # One scale for a measure, so that a tiny effect does not look as large as the others.
-        alike = index if panel.own_scale else [other.measure for other in panels].index(panel.measure)
-        if alike != index:
-            axes.sharey(all_axes[alike])
+        first_of_measure = [other.measure for other in panels].index(panel.measure)
+        shares_scale = first_of_measure != index and not panel.own_scale
+        if shares_scale:
+            axes.sharey(all_axes[first_of_measure])
             axes.autoscale(axis="y")
-        if index % columns == 0 or alike == index:
+        if index % columns == 0 or not shares_scale:
             axes.set_ylabel(UNITS[panel.measure])
     add_legend(figure)
     add_footnote(figure, describe_design(results))
     return figure
-
-
-def _single_model_figures(results: ExperimentResults) -> Iterator[ReportFigure]:
-    """With one checkpoint there is no curve to draw, so contrasts stand under one another."""
-    caption = "Net PMI. Validity and transfer control the premise's subject, and have their own scale."
-    groups: list[_Dots] = [
-        ("net_pmi", PAIRS, TARGETS_AND_GAP),
-        ("net_pmi", (VALIDITY, TRANSFER), ("correct",)),
-    ]
-    yield ReportFigure(f"{results.name}-summary", "What one update teaches", caption, _dots(results, groups))
-    priors = ("prior_logp", [f"super>{kind}" for kind in KINDS], TARGETS)
-    groups = [priors, ("pmi", PAIRS, TARGETS), ("mrr_change", PAIRS, TARGETS)]
-    yield ReportFigure(
-        f"{results.name}-raw", "Priors and raw effects", "The paper's measures.", _dots(results, groups)
-    )
-
-
-def _dots(results: ExperimentResults, groups: Sequence[_Dots]) -> Figure:
-    table = results.estimates
-    found = [
-        (m, [c for c in contrasts if len(results.curve(c, "correct", m))], t) for m, contrasts, t in groups
-    ]
-    found = [group for group in found if group[1]] or found[:1]
-    figure, all_axes = grid(rows=1, columns=len(found), share_x=False)
-    figure.set_figheight(5)
-    for axes, (measure, contrasts, targets) in zip(all_axes, found, strict=True):
-        for number, target in enumerate(targets):
-            rows = table[
-                table["contrast"].isin(contrasts)
-                & (table["target"] == target)
-                & (table["measure"] == measure)
-            ]
-            places = [
-                contrasts.index(name) + 0.24 * (number - (len(targets) - 1) / 2) for name in rows["contrast"]
-            ]
-            axes.plot(rows["estimate"], places, linestyle="", markersize=4, **_STYLES[target])  # type: ignore[arg-type]
-            axes.hlines(
-                places, rows["low"], rows["high"], color=_STYLES[target]["color"], alpha=0.3, linewidth=5
-            )
-        is_prior = measure == "prior_logp"
-        axes.set_yticks(
-            range(len(contrasts)), [c.removeprefix("super>") if is_prior else arrow(c) for c in contrasts]
-        )
-        axes.set(ylim=(len(contrasts) - 0.5, -0.5), xlabel=UNITS[measure])
-        axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter=ScalarFormatter())
-        if not is_prior:
-            axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
-    add_legend(figure)
-    add_footnote(figure, describe_design(results))
-    return figure
-
-
-def training_figure(metrics: pd.DataFrame) -> ReportFigure:
-    figure, (mlm, sop, accuracy) = grid(rows=1)
-    lines = [
-        (mlm, "mlm_loss", "training", GREY, "-"),
-        (mlm, "held_out_mlm_loss", "held out", BLUE, ".-"),
-        (mlm, "held_out_mask_loss", "held out, at [MASK] only", GREEN, ".-"),
-        (mlm, "held_out_unigram_loss", "unigram model, at [MASK]", ORANGE, "--"),
-        (sop, "sop_loss", "training", GREY, "-"),
-        (sop, "held_out_sop_loss", "held out", BLUE, ".-"),
-        (accuracy, "sop_accuracy", "training", GREY, "-"),
-        (accuracy, "held_out_sop_accuracy", "held out", BLUE, ".-"),
-    ]
-    for axes, column, label, color, style in lines:
-        if column in metrics:
-            known = metrics.dropna(subset=column)
-            axes.plot(known["step"], known[column], style, color=color, linewidth=1.3, label=label)
-    for axes, title in ((mlm, "Masked words"), (sop, "Sentence order"), (accuracy, "Sentence order")):
-        axes.set(title=title, ylabel="accuracy" if axes is accuracy else "loss (nats)")
-    add_legend(figure)
-    caption = "Training values are means since the previous point, with any dropout on."
-    return ReportFigure("training", "Pre-training", caption, figure)

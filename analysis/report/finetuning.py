@@ -38,10 +38,12 @@ def _design(series: SeriesResults) -> str:
 
 
 def _at_last_step(series: SeriesResults, scores: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the last checkpoint, or all of them for a series that starts from one model."""
     return scores[scores["step"] == series.final["step"].max()] if series.on_checkpoints else scores
 
 
 def _accuracy(row: pd.Series) -> str:
+    """A row's accuracy with its interval: in percent, or for a difference in points."""
     if math.isnan(row["accuracy"]):
         return "no labels"
     text = percentage(row["accuracy"], row["low"], row["high"]).replace("-", "\N{MINUS SIGN}")
@@ -49,10 +51,12 @@ def _accuracy(row: pd.Series) -> str:
 
 
 def _findings(series: SeriesResults) -> Iterator[Finding]:
+    """For each scored set, the model against chance, and against the endings-only baseline if it was run."""
     for name, rows in _at_last_step(series, series.final).groupby("set", sort=False):
         variants = {row["variant"]: row for _, row in rows.iterrows()}
-        if (full := variants.get(FULL)) is None:
+        if FULL not in variants:
             continue
+        full = variants[FULL]
         origin = f", from step {full['step']:,}," if series.on_checkpoints else ""
         after, size = f"After epoch {full['epoch']}{origin}", counted(full["examples"], "example")
         if math.isnan(full["accuracy"]):
@@ -60,8 +64,8 @@ def _findings(series: SeriesResults) -> Iterator[Finding]:
             continue
         evidence = f"{after} accuracy is {_accuracy(full)} on {size}; chance is {full['chance']:.1%}."
         yield Finding(f"On {name}, the model {_against_chance(full)}.", evidence)
-        if (gap := variants.get(DIFFERENCE)) is not None:
-            alone = variants[ENDINGS_ONLY]
+        if DIFFERENCE in variants:
+            alone, gap = variants[ENDINGS_ONLY], variants[DIFFERENCE]
             yield Finding(
                 f"On {name}, a model that sees only the endings {_against_chance(alone)}.",
                 f"It scores {_accuracy(alone)}. Example by example, the context adds {_accuracy(gap)}.",
@@ -78,7 +82,8 @@ def _against_chance(row: pd.Series) -> str:
 
 def _caveats(series: SeriesResults) -> list[str]:
     final, notes = series.final, []
-    if flagged := int(final["one_class"].sum()):
+    flagged = int(final["one_class"].sum())
+    if flagged:
         notes.append(f"In {counted(flagged, 'result')} the model {_ONE_CLASS}; the table marks them.")
     for name, most in final.groupby("set", sort=False)["truncated"].max().items():
         if most:
@@ -113,6 +118,7 @@ def _figures(series: SeriesResults) -> Iterator[ReportFigure]:
 
 
 def _curves(scores: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    """A line's style and its rows, for each labelled set and variant. A set keeps one colour."""
     scores = scores[(scores["variant"] != DIFFERENCE) & scores["accuracy"].notna()]
     names = list(scores["set"].unique())
     for (name, variant), curve in scores.groupby(["set", "variant"], sort=False):
@@ -131,7 +137,8 @@ def _plot_accuracy(axes: Axes, scores: pd.DataFrame, x: str) -> None:
         plot_band(axes, curve.assign(estimate=curve["accuracy"]), style, x)
         axes.axhline(curve["chance"].iloc[0], color=style["color"], linestyle=":", linewidth=1)
     axes.plot([], color=GREY, linestyle=":", linewidth=1, label="chance")
-    if not (flagged := scores[scores["one_class"]]).empty:
+    flagged = scores[scores["one_class"]]
+    if len(flagged):
         marks = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": "", "color": GREY}
         axes.plot(flagged[x], flagged["accuracy"], label=_ONE_CLASS, **marks)  # type: ignore[arg-type]
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -139,12 +146,17 @@ def _plot_accuracy(axes: Axes, scores: pd.DataFrame, x: str) -> None:
 
 
 def _table(series: SeriesResults) -> Table:
-    scores, by = series.scores, "step" if series.on_checkpoints else "epoch"
-    scores = scores[scores["epoch"] == scores["epoch"].max()] if series.on_checkpoints else scores
+    """A column for each set, and a row for each step or epoch, variant and seed."""
+    scores, by = series.scores, "epoch"
+    if series.on_checkpoints:
+        scores, by = scores[scores["epoch"] == scores["epoch"].max()], "step"
     names, has_seeds = list(scores["set"].unique()), scores["seeds"].max() > 1
     rows = []
     for (place, variant, seed), group in scores.groupby([by, "variant", "seed"], sort=False):
-        cells = {row["set"]: _accuracy(row) + " \N{DAGGER}" * row["one_class"] for _, row in group.iterrows()}
+        cells = {
+            row["set"]: _accuracy(row) + (" \N{DAGGER}" if row["one_class"] else "")
+            for _, row in group.iterrows()
+        }
         label = variant if seed == MEAN else f"{variant}, seed {seed}"
         rows.append([f"{place:,}", label, *(cells.get(name, "") for name in names)])
     chance = scores.groupby("set")["chance"].max()

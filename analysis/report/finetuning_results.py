@@ -13,20 +13,21 @@ from analysis.store.finetuning import FinetuneRecord
 from analysis.store.metrics import read_metrics
 from analysis.store.paths import FinetunePaths, RunPaths
 
-MEAN = "mean"
+MEAN = "mean"  # in the `seed` column, for a row over all seeds
 FULL, ENDINGS_ONLY, DIFFERENCE = "full", "endings-only", "full minus endings-only"
 
-_NO_STEP = -1
-_POINT = ["step", "epoch", "set"]
+_NO_STEP = -1  # stands for None, which pandas would drop when it groups
 
 
 @dataclass(frozen=True)
 class SeriesResults:
+    """The fine-tunings (jobs) that differ only in checkpoint, seed and baseline."""
+
     name: str
     record: FinetuneRecord  # of one of its jobs
     scores: pd.DataFrame  # by step, epoch, set, variant and seed, the mean over seeds included
     steps: list[int | None]  # that its jobs start from
-    unfinished: int  # jobs
+    unfinished: int  # how many of its jobs are not complete
 
     @property
     def on_checkpoints(self) -> bool:
@@ -55,33 +56,40 @@ def load_series(run: RunPaths) -> list[SeriesResults]:
 
 
 def _series(name: str, jobs: list[tuple[FinetunePaths, FinetuneRecord]]) -> SeriesResults:
-    frames = [frame for paths, record in jobs for frame in _predictions(paths, record)]
-    rows = []
-    for point, predictions in pd.concat(frames).groupby(_POINT, sort=False) if frames else ():
-        rows += [dict(zip(_POINT, point, strict=True)) | row for row in _scores(predictions)]
-    scores = pd.DataFrame(rows)
-    if frames:
-        scores = scores.sort_values(["step", "epoch"], kind="stable")
-        scores["step"] = scores["step"].astype("Int64").replace(_NO_STEP, pd.NA)
+    frames = [frame for paths, record in jobs for frame in read_predictions(paths, record)]
     return SeriesResults(
-        name,
-        jobs[0][1],
-        scores,
-        [record.step for _, record in jobs],
-        sum(not paths.model.is_dir() for paths, _ in jobs),
+        name=name,
+        record=jobs[0][1],
+        scores=_score_table(pd.concat(frames)) if frames else pd.DataFrame(),
+        steps=[record.step for _, record in jobs],
+        unfinished=len([paths for paths, _ in jobs if not paths.model.is_dir()]),
     )
 
 
+def _score_table(predictions: pd.DataFrame) -> pd.DataFrame:
+    """From a row for each prediction of a series, `SeriesResults.scores`."""
+    rows = []
+    for (step, epoch, set_name), group in predictions.groupby(["step", "epoch", "set"], sort=False):
+        rows += [{"step": step, "epoch": epoch, "set": set_name} | row for row in _scores(group)]
+    scores = pd.DataFrame(rows).sort_values(["step", "epoch"], kind="stable")
+    scores["step"] = scores["step"].astype("Int64").replace(_NO_STEP, pd.NA)
+    return scores
+
+
 def _scores(predictions: pd.DataFrame) -> list[dict[str, Any]]:
+    """For one step, epoch and set: each variant's mean and its seeds' scores, and the paired difference."""
     variants = dict(list(predictions.groupby("variant", sort=False)))
     rows = []
     for variant, of_variant in variants.items():
-        seeds = of_variant["seed"].nunique()
-        groups = [(MEAN, of_variant), *(of_variant.groupby("seed") if seeds > 1 else ())]
+        groups = [(MEAN, of_variant)]
+        if of_variant["seed"].nunique() > 1:
+            groups += of_variant.groupby("seed")
         for seed, group in groups:
             about = {"variant": variant, "seed": str(seed), "seeds": group["seed"].nunique()}
             rows.append(about | asdict(Score.of(group)) | {"train_loss": group["train_loss"].mean()})
-    both = set.intersection(*(set(each["seed"]) for each in variants.values())) if len(variants) == 2 else ()
+    if len(variants) == 1:
+        return rows
+    both = set(variants[FULL]["seed"]) & set(variants[ENDINGS_ONLY]["seed"])
     if both and predictions["correct"].notna().all():
         gap = paired_difference(variants[FULL], variants[ENDINGS_ONLY])
         numbers = {"examples": gap.items, "accuracy": gap.estimate, "low": gap.low, "high": gap.high}
@@ -89,7 +97,8 @@ def _scores(predictions: pd.DataFrame) -> list[dict[str, Any]]:
     return rows
 
 
-def _predictions(paths: FinetunePaths, record: FinetuneRecord) -> list[pd.DataFrame]:
+def read_predictions(paths: FinetunePaths, record: FinetuneRecord) -> list[pd.DataFrame]:
+    """A table for each epoch and set that a job has scored, with a row for each example."""
     sizes = {each.name: each.examples for each in record.sets if each.role != "train"}
     frames = []
     lines = read_metrics(paths)

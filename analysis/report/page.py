@@ -9,12 +9,13 @@ from pathlib import Path
 
 import jinja2
 import pandas as pd
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from analysis.report.content import Section
+from analysis.report.content import ReportFigure, Section
 from analysis.store.atomic import replacing
 from analysis.store.spreadsheet import write_csv
 
-_LISTING = ".written"
+_LISTING = ".written"  # the names of the files that the report wrote itself
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,18 @@ class Page:
     subject: str
     summary: list[Section]  # comes first, and goes to the terminal too
     details: list[Section] = field(default_factory=list)
-    unfinished: Sequence[tuple[str, str]] = ()
+    unfinished: Sequence[tuple[str, str]] = ()  # what is missing, and the command that supplies it
+    # By kind of statement, one item's sentence with its correct object and with its control.
     example: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    csvs: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    csvs: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # by file name, without the ending
+
+    @property
+    def figures(self) -> list[ReportFigure]:
+        return [figure for section in self.summary + self.details for figure in section.figures]
 
 
 def write_page(page: Page, destination: Path) -> str:
-    """Returns the summary for the terminal."""
+    """Replace the report in the folder `destination`. Returns the summary for the terminal."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("analysis.report"),
         autoescape=jinja2.select_autoescape(["html"]),
@@ -40,20 +46,25 @@ def write_page(page: Page, destination: Path) -> str:
     with replacing(destination) as folder:
         folder.mkdir()
         for name, table in page.csvs.items():
-            write_csv(
-                folder / f"{name}.csv", list(table), table.astype(object).where(table.notna(), "").to_numpy()
-            )
-        pngs = {}
-        for shown in (shown for section in page.summary + page.details for shown in section.figures):
-            png = folder / f"{shown.name}.png"
-            shown.figure.savefig(png, dpi=150)
-            shown.figure.set_layout_engine("none")  # It is laid out, which takes longer than drawing.
-            shown.figure.savefig(folder / f"{shown.name}.pdf", metadata={"CreationDate": None})
-            pngs[shown.name] = base64.b64encode(png.read_bytes()).decode()
+            cells = table.astype(object).where(table.notna(), "").to_numpy()
+            write_csv(folder / f"{name}.csv", list(table), cells)
+        pngs = {shown.name: _save(shown, folder) for shown in page.figures}
         html = templates.get_template("report.html").render(page=page, pngs=pngs)
         (folder / "index.html").write_text(html, "utf-8")
         _keep_users_files(destination, folder)
     return templates.get_template("summary.txt").render(page=page, path=destination / "index.html")
+
+
+def _save(shown: ReportFigure, folder: Path) -> str:
+    """Write a figure as PNG and PDF. Returns the PNG in base64, for the page to embed."""
+    figure, png = shown.figure, folder / f"{shown.name}.png"
+    figure.set_dpi(150)
+    # Laid out once and for all: while it has a layout engine, a figure is drawn twice for each file.
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
+    figure.savefig(png, dpi=figure.dpi)
+    figure.savefig(folder / f"{shown.name}.pdf", metadata={"CreationDate": None})
+    return base64.b64encode(png.read_bytes()).decode()
 
 
 def _unbroken(cell: str) -> str:
@@ -68,12 +79,16 @@ def _keep_users_files(old: Path, new: Path) -> None:
     (new / _LISTING).write_text("\n".join(sorted(path.name for path in new.iterdir())), "utf-8")
     written = (old / _LISTING).read_text("utf-8").splitlines() if (old / _LISTING).is_file() else []
     for path in old.glob("*"):
-        if path.name not in written and not (new / path.name).exists():
-            (shutil.copytree if path.is_dir() else shutil.copy2)(path, new / path.name)
+        if path.name in written or (new / path.name).exists():
+            continue
+        if path.is_dir():
+            shutil.copytree(path, new / path.name)
+        else:
+            shutil.copy2(path, new / path.name)
 
 
 def is_free(folder: Path) -> bool:
-    """A report's folder is replaced whole, so it must not be one that holds the user's work."""
+    """Whether a report may be written there: the folder is absent, is empty or holds an earlier report."""
     return (
         not folder.exists()
         or (folder / _LISTING).is_file()

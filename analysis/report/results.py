@@ -25,12 +25,16 @@ _NO_MOMENTS = "no Adam moments yet"
 
 @dataclass(frozen=True)
 class Schedule:
-    planned: list[int]
+    """The checkpoints that an experiment is meant to probe, whether or not it has yet."""
+
+    planned: list[int]  # steps
     ranges: list[list[int]]  # the recipe's early and late steps, if it names them
 
 
 @dataclass(frozen=True)
 class ExperimentResults:
+    """One experiment's estimates. The tables have the columns of the report's CSVs (docs/formats.md)."""
+
     name: str
     record: ExperimentRecord
     schedule: Schedule
@@ -53,20 +57,28 @@ class ExperimentResults:
 
     @property
     def has_steps(self) -> bool:
+        """False for a lone named model that does not say its step."""
         return _has_steps(self.record)
 
     @property
     def at_last(self) -> str:
+        """Where the last results are from, as a phrase."""
         return f"at step {self.last_step:,}" if self.has_steps else "in this model"
 
     @property
     def is_untrained(self) -> bool:
+        """Whether only step 0 has been probed, where Adam has no moments."""
         return self.last_step == 0 and (self.estimates["note"] == _NO_MOMENTS).any()
 
+    def has(self, contrast: str, target: str, measure: str) -> bool:
+        return len(self.curve(contrast, target, measure)) > 0
+
     def curve(self, contrast: str, target: str, measure: str) -> pd.DataFrame:
+        """A row of estimates for each step."""
         return pick(self.estimates, contrast, target, measure)
 
     def trained_curve(self, contrast: str, target: str, measure: str) -> pd.DataFrame:
+        """As `curve`, without a step 0 whose update is of another size altogether."""
         curve = self.curve(contrast, target, measure)
         return curve[curve["note"] != _NO_MOMENTS]
 
@@ -87,12 +99,14 @@ def _has_steps(record: ExperimentRecord) -> bool:
 
 
 def pick(table: pd.DataFrame, contrast: str, target: str, measure: str) -> pd.DataFrame:
+    """The rows of a table of estimates or trends that are about one quantity."""
     return table[
         (table["contrast"] == contrast) & (table["target"] == target) & (table["measure"] == measure)
     ]
 
 
 def load_results(run: RunPaths) -> RunResults:
+    """Read and analyse whatever a run holds, finished or not."""
     manifest, series = Manifest.find(run), load_series(run)
     at_run = f"--run {shlex.quote(str(run.root))}"
     unfinished = []
@@ -124,10 +138,8 @@ def load_results(run: RunPaths) -> RunResults:
             command = f"the `dsprobe finetune {each.record.shared['task']}` command that started it"
             unfinished.append((f"The fine-tuning {each.name} is not complete.", command))
     metrics = pd.DataFrame(read_metrics(run), dtype=float)
-    name = run.root.resolve().name
-    return RunResults(
-        name, run, manifest, metrics, experiments, [s for s in series if len(s.scores)], unfinished
-    )
+    scored = [each for each in series if len(each.scores)]
+    return RunResults(run.root.resolve().name, run, manifest, metrics, experiments, scored, unfinished)
 
 
 def read_steps(run: RunPaths, paths: ExperimentPaths, steps: Sequence[int]) -> pd.DataFrame:
@@ -142,7 +154,8 @@ def _schedule(run: RunPaths, manifest: Manifest | None, record: ExperimentRecord
 
 
 def _read_counts(paths: ExperimentPaths) -> pd.DataFrame | None:
-    return pd.read_csv(io.BytesIO(data), dtype=int) if (data := read_cooccurrence(paths)) else None
+    data = read_cooccurrence(paths)
+    return pd.read_csv(io.BytesIO(data), dtype=int) if data else None
 
 
 def analyse(
@@ -152,7 +165,8 @@ def analyse(
     schedule: Schedule,
     counts: pd.DataFrame | None,
 ) -> ExperimentResults:
-    states = observations.groupby("step")["optimizer_state"].first().astype(str)
+    """Estimate everything from an experiment's observations, and from its co-occurrence `counts` if any."""
+    states = observations.groupby("step")["optimizer_state"].first().astype(str)  # by step
     last = observations[observations["step"] == states.index[-1]]
     by_relation = pd.concat(
         estimates(rows).assign(relation=relation)
@@ -160,6 +174,7 @@ def analyse(
     )
     table = pd.concat(estimates(rows) for _, rows in observations.groupby("step"))
     table["optimizer_state"] = table["step"].map(states)
+    # Each note, and the rows that it applies to. A row gets the first that does.
     notes = {
         _NO_MOMENTS: ((table["step"] == 0) & _has_steps(record))
         & (table["optimizer_state"] == "saved")
@@ -168,11 +183,10 @@ def analyse(
     }
     periods = Periods.of(states.index, schedule.ranges)
     compared_states = " and ".join(states[periods.early + periods.late].unique())
-    related = (
-        pd.DataFrame(columns=cooccurrence.COLUMNS)
-        if counts is None
-        else cooccurrence.by_cooccurrence(last, counts)
-    )
+    if counts is None:
+        by_cooccurrence = pd.DataFrame(columns=cooccurrence.COLUMNS)
+    else:
+        by_cooccurrence = cooccurrence.by_cooccurrence(last, counts)
     return ExperimentResults(
         name=name,
         record=record,
@@ -180,7 +194,7 @@ def analyse(
         last=last,
         estimates=table.assign(note=np.select(list(notes.values()), list(notes), "")),
         by_relation=by_relation.assign(optimizer_state=states.iloc[-1]),
-        cooccurrence=related.assign(step=states.index[-1], optimizer_state=states.iloc[-1]),
+        cooccurrence=by_cooccurrence.assign(step=states.index[-1], optimizer_state=states.iloc[-1]),
         periods=periods,
         trends=judge(observations, periods).assign(optimizer_state=compared_states),
     )

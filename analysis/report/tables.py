@@ -10,11 +10,13 @@ from analysis.report.results import ExperimentResults, pick
 from analysis.stats.measures import CONTRASTS, PRIMARY_CONTRAST, TARGETS_AND_GAP, main_target
 from analysis.store.manifest import Manifest, Start
 
+# The target and the measure of each column, and its heading.
 _VALUES = [("correct", "net_pmi"), ("control", "net_pmi"), ("gap", "net_pmi"), ("gap", "pmi")]
 _HEADINGS = ["Correct, net", "Control, net", "Gap, net", "Gap, raw"]
 
 
 def _cell(table: pd.DataFrame, contrast: str, target: str, measure: str) -> str:
+    """One quantity with its interval, from a table that has at most one row of it."""
     found = pick(table, contrast, target, measure)
     return with_interval(found.iloc[0]) if len(found) else ""
 
@@ -28,6 +30,7 @@ def _contrasts_in(table: pd.DataFrame) -> list[str]:
 
 
 def experiment_tables(results: ExperimentResults) -> Iterator[Table]:
+    """The estimates by contrast, trend, checkpoint and relation, and last how the items were chosen."""
     by_step = dict(list(results.estimates.groupby("step")))
     at_last, last = results.at_last, by_step[results.last_step]
     state = f"The optimizer state was {last['optimizer_state'].iloc[0]}."
@@ -86,6 +89,7 @@ def _trend_table(results: ExperimentResults) -> Table:
 
 
 def run_table(manifest: Manifest) -> Table:
+    """The model, text and training of a run, and what each stretch of it ran on."""
     recipe, counts = manifest.recipe, manifest.corpus.counts
     model, training = recipe["model"], recipe["training"]
     facts = [

@@ -14,10 +14,11 @@ from analysis.report.comparison import Compared, compare, comparison_section
 from analysis.report.content import Section
 from analysis.report.cooccurrence import cooccurrence_figure, cooccurrence_findings, cooccurrence_table
 from analysis.report.drawing import STYLE
-from analysis.report.figures import experiment_figures, training_figure
+from analysis.report.figures import experiment_figures
 from analysis.report.finetuning import series_section
 from analysis.report.page import Page, is_free, write_page
 from analysis.report.results import ExperimentResults, RunResults, load_results
+from analysis.report.training import training_section
 from analysis.stats import cooccurrence
 from analysis.stats.estimates import INTERVAL_COLUMNS
 from analysis.stats.measures import TRANSFER
@@ -34,7 +35,7 @@ _CSV_COLUMNS = {
 
 
 def write_report(run: RunPaths) -> str:
-    """Returns a summary for the terminal, as the other writers do."""
+    """Write a run's report into its folder. Like the other writers, returns a summary for the terminal."""
     return _write_run(load_results(run))
 
 
@@ -47,8 +48,7 @@ def _write_run(results: RunResults) -> str:
         details.append(rest)
     summary += map(series_section, results.series)
     if len(results.metrics):
-        finding = findings.training_finding(results)
-        summary.append(Section("Training", findings=finding, figures=[training_figure(results.metrics)]))
+        summary.append(training_section(results.metrics))
     if results.manifest:
         details.append(Section("The run", tables=[tables.run_table(results.manifest)]))
 
@@ -62,8 +62,11 @@ def _write_run(results: RunResults) -> str:
 
 
 def _experiment_sections(results: ExperimentResults, is_only: bool) -> tuple[Section, Section]:
-    named, design = "" if is_only else f": {results.name}", findings.describe_design(results)
-    said, figures = list(findings.experiment_findings(results)), list(experiment_figures(results))
+    """The section for the page's summary, with the main figure, and the one for its details."""
+    named = "" if is_only else f": {results.name}"
+    design = findings.describe_design(results)
+    said = list(findings.experiment_findings(results))
+    figures = list(experiment_figures(results))
     listed = list(tables.experiment_tables(results))
     if len(results.cooccurrence) and not results.is_untrained:
         said += cooccurrence_findings(results)
@@ -76,6 +79,7 @@ def _experiment_sections(results: ExperimentResults, is_only: bool) -> tuple[Sec
 
 
 def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
+    """Each CSV's table by its name, with the rows of all the experiments under one another."""
     csvs = {}
     for name, columns in _CSV_COLUMNS.items():
         parts = [
@@ -86,14 +90,15 @@ def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
             )
             for each in compared
         ]
-        table = pd.concat([part for part in parts if len(part)] or [pd.DataFrame()], ignore_index=True)
+        filled = [part for part in parts if len(part)]
+        table = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()
         csvs[name] = table.reindex(columns=["run", "experiment", *columns, "optimizer_state", "batch_size"])
     return csvs
 
 
 @matplotlib.rc_context(STYLE)
 def write_comparison(runs: Sequence[RunResults], destination: Path) -> str:
-    if len({run.name for run in runs}) < len(runs):
+    if len({run.name for run in runs}) < len(runs):  # Their parent folders tell them apart.
         runs = [replace(run, name="/".join(run.paths.root.resolve().parts[-2:])) for run in runs]
     compared = compare(runs)
     unfinished = [(f"{run.name}: {missing}", command) for run in runs for missing, command in run.unfinished]
@@ -104,6 +109,7 @@ def write_comparison(runs: Sequence[RunResults], destination: Path) -> str:
 
 @matplotlib.rc_context(STYLE)
 def write_calibration(folder: Path) -> str:
+    """From a folder that holds a run for each of the two worlds."""
     worlds = [Compared([name], load_results(RunPaths(folder / name)).experiments[0]) for name in WORLDS]
     if any(each.results.curve(TRANSFER, "correct", "net_pmi").empty for each in worlds):
         raise UserError(
@@ -115,19 +121,23 @@ def write_calibration(folder: Path) -> str:
 
 def report_on(folders: Sequence[Path], out: Path | None = None) -> None:
     """Each run's own report, and for several their comparison. With none named, the newest run's."""
-    runs = [find_run(folder) for folder in {each.resolve(): each for each in folders}.values()] or [
-        find_run(None)
-    ]
+    distinct = {folder.resolve(): folder for folder in folders}.values()
+    runs = [find_run(folder) for folder in distinct] if folders else [find_run(None)]
     if len(runs) == 1:
         if out:
             raise UserError("--out is for comparing several runs. One run's report is in its own folder.")
         print(write_report(runs[0]))
         return
-    first = runs[0].root
-    destination = out or (first if first.name not in ("", "..") else first.resolve()).parent / "comparison"
+    destination = out or _beside(runs[0].root) / "comparison"
     if not is_free(destination):
         raise UserError(f"{destination} holds something other than a report. Name another folder with --out.")
     results = [load_results(run) for run in runs]
     for each in results:
-        print(_write_run(each).splitlines()[-1])
+        where_it_is = _write_run(each).splitlines()[-1]
+        print(where_it_is)
     print(write_comparison(results, destination))
+
+
+def _beside(folder: Path) -> Path:
+    """The folder's parent, which for `.` and `..` cannot be read off the path."""
+    return folder.resolve().parent if folder.name in ("", "..") else folder.parent

@@ -27,17 +27,20 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def discard(path: Path) -> None:
-    """Hidden first, so that a kill leaves no half of a folder under its own name."""
-    old = path if path.name.startswith(".") else path.with_name(f".{path.name}.old")
-    if old != path:
-        _remove(old)
-        path.rename(old)
-    _remove(old)
+    """Delete a file or folder. It is hidden first, so that a kill leaves no half of it under its own name."""
+    if path.name.startswith("."):
+        _remove(path)
+        return
+    hidden = path.with_name(f".{path.name}.old")
+    _remove(hidden)
+    path.rename(hidden)
+    _remove(hidden)
 
 
 def _flush(path: Path) -> None:
     """Reach the disk before the rename does, or a power cut can leave an empty file under the final name."""
-    for file in path.rglob("*") if path.is_dir() else [path]:
+    written = path.rglob("*") if path.is_dir() else [path]
+    for file in written:
         if file.is_file():
             with file.open("rb") as handle:
                 os.fsync(handle.fileno())

@@ -1,13 +1,15 @@
 """The columns of a run's tables, and the values that they take."""
 
-MASK = "[MASK]"
+MASK = "[MASK]"  # in a prompt, the place of the whole object
 
+# An item's statements: "A bird can fly", "A robin can fly" and "A robin is a bird".
 KINDS = ("super", "sub", "class")
-VALIDITY_PREMISE = "sibling"
+VALIDITY_PREMISE = "sibling"  # the super-statement, said of a sibling of the class
+# A new object, taught of the item's class or of an unrelated one, and asked of a member of each.
 TRANSFER_PREMISES = ("novel", "novel_other")
 TRANSFER_HYPOTHESES = ("novel_member", "novel_outsider")
 TARGETS = ("correct", "control")
-SCORING_POINTS = ("prior", "sham", "posterior")
+SCORING_POINTS = ("prior", "sham", "posterior")  # before the update, after the sham, after the real one
 FEWEST_CLASSES = 5  # for an interval
 
 # cooccurrence.csv has WORD_count for each of these words, and FIRST_with_SECOND for each pair.

@@ -27,6 +27,7 @@ class PartRecord(Record):
 
 
 def write_part(path: Path, rows: list[dict[str, Any]], checkpoint_sha256: str) -> None:
+    """Write observations, given as rows by column name, with the hash of the checkpoint that they probe."""
     content = PartRecord(checkpoint_sha256=checkpoint_sha256).as_content()
     metadata = {name: str(value) for name, value in content.items()}
     table = pa.Table.from_pylist(rows, pa.schema(OBSERVATION_COLUMNS.items(), metadata))
@@ -41,7 +42,7 @@ def read_observations(
     columns: Sequence[str] = tuple(OBSERVATION_COLUMNS),
     as_categories: bool = False,
 ) -> pd.DataFrame:
-    """The observations at `steps`, or at every step. Text takes far less memory `as_categories`."""
+    """A table of the observations at `steps`, or at every step. Text takes less memory `as_categories`."""
     parts = read_parts(run, experiment, steps or experiment.started_steps(), columns)
     table = pa.concat_tables(parts).select(columns)
     if not as_categories:
@@ -83,7 +84,7 @@ def _read_part(path: Path, columns: list[str]) -> tuple[pa.Table, PartRecord]:
 
 
 def read_cooccurrence(experiment: ExperimentPaths) -> bytes | None:
-    """The CSV of co-occurrence counts, if it has been made."""
+    """The bytes of cooccurrence.csv, checked against their hash. None if it has not been made."""
     path, record = experiment.cooccurrence, experiment.cooccurrence_record
     if not (path.is_file() and record.is_file()):
         return None

@@ -16,12 +16,15 @@ def step_name(step: int) -> str:
 
 
 def _steps_in(folder: Path) -> list[int]:
+    """The numbers of a folder's `step-0000100` entries, in order."""
     names = (re.fullmatch(r"step-(\d+)", path.name) for path in folder.glob("step-*"))
     return sorted(int(name[1]) for name in names if name)
 
 
 @dataclass(frozen=True)
 class ExperimentPaths:
+    """One experiment's folder, interventions/NAME."""
+
     root: Path
 
     @property
@@ -57,6 +60,7 @@ class ExperimentPaths:
         return sorted((self.root / step_name(step)).glob("part-*.parquet"))
 
     def started_steps(self) -> list[int]:
+        """The steps that have at least one part."""
         return [step for step in _steps_in(self.root) if self.parts(step)]
 
 
@@ -91,6 +95,8 @@ class FinetunePaths:
 
 @dataclass(frozen=True)
 class RunPaths:
+    """A run's folder. docs/formats.md shows what it holds."""
+
     root: Path
 
     @property
@@ -116,6 +122,7 @@ class RunPaths:
         return _steps_in(self.root / "checkpoints")
 
     def resume_point(self, step: int) -> Path:
+        """A save between two checkpoints, which is kept only until the next save."""
         return self.root / "resume" / step_name(step)
 
     def resume_steps(self) -> list[int]:
@@ -125,6 +132,7 @@ class RunPaths:
         return ExperimentPaths(self.root / "interventions" / name)
 
     def experiments(self) -> list[ExperimentPaths]:
+        """Those that have a record: the default one first, and then by name."""
         found = (self.experiment(path.name) for path in (self.root / "interventions").glob("[!.]*"))
         recorded = (experiment for experiment in found if experiment.record.is_file())
         return sorted(recorded, key=lambda paths: (paths.name != DEFAULT_EXPERIMENT, paths.name))
@@ -133,6 +141,7 @@ class RunPaths:
         return FinetunePaths(self.root / "finetune" / name)
 
     def finetunings(self) -> list[FinetunePaths]:
+        """Those that have a record, by name."""
         found = map(FinetunePaths, sorted((self.root / "finetune").glob("[!.]*")))
         return [job for job in found if job.record.is_file()]
 

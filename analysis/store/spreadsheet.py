@@ -14,6 +14,7 @@ _NEEDS_GUARD = re.compile(r"'*[=+\-@\t\r]")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Text that looks like a formula gets a leading apostrophe, and NaN becomes an empty cell."""
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header)
@@ -21,7 +22,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:
-    """Only for files that `write_csv` wrote."""
+    """The rows of a file that `write_csv` wrote, each as text by column."""
     with path.open(newline="", encoding="utf-8") as file:
         return [{name: unguarded(cell) for name, cell in row.items()} for row in csv.DictReader(file)]
 

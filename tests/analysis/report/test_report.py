@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import analysis
-from analysis.report.findings import with_interval
+from analysis.report.content import with_interval
 from analysis.store.manifest import Manifest
 from tests.support import TINY, checkpoint, contents, execute, observations, refusal, succeeds
 
