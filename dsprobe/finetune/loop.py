@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import torch
 from accelerate import Accelerator
+from transformers import PreTrainedTokenizerBase
 
 from analysis.stats.accuracy import Score, describe_score
 from analysis.store.finetuning import FinetuneProgress
@@ -29,7 +30,7 @@ from dsprobe.settings.recipe import TaskSettings
 
 
 def finetune_series(run: RunPaths, series: FinetuneSeries, ranks: Ranks) -> None:
-    """Every job that is not complete."""
+    """Run every job of the series, one model and seed each, that has not saved its model yet."""
     jobs = [job for job in series.jobs(run) if not job.paths.model.is_dir()]
     if not jobs:
         say(f"Fine-tuning is complete ({series.name}).")
@@ -40,20 +41,16 @@ def finetune_series(run: RunPaths, series: FinetuneSeries, ranks: Ranks) -> None
 
 
 def _finetune(job: FinetuneJob, accelerator: Accelerator, ranks: Ranks) -> None:
-    task, settings, data, paths = job.series.settings, job.series.recipe.finetune, job.series.data, job.paths
+    """Train from the start or the resume point, score after each epoch, and save the model at the end."""
+    task, settings = job.series.settings, job.series.recipe.finetune
+    data, paths = job.series.data, job.paths
     model, tokenizer = starting_model(job)
     length = min(task.length, longest_input(model))
 
-    def encoded(each: ExampleSet) -> list[Encoded]:
-        examples = [example.without_context() if job.endings_only else example for example in each.examples]
-        rows = encode_examples(tokenizer, examples, length)
-        if truncated := sum(row.is_truncated for row in rows):
-            say(f"{truncated:,} of the {len(rows):,} examples of {each.name} are cut to {length} tokens.")
-        return rows
-
     _announce(job, accelerator)
-    train = encoded(data.train)
-    scored, transfer = ({each.name: encoded(each) for each in sets} for sets in (data.eval, data.transfer))
+    train = _encode(job, data.train, tokenizer, length)
+    eval_sets = {each.name: _encode(job, each, tokenizer, length) for each in data.eval}
+    transfer_sets = {each.name: _encode(job, each, tokenizer, length) for each in data.transfer}
     learner = Learner(accelerator, model, task, settings)
     done = learner.load(paths.resume) if paths.resume.is_file() else FinetuneProgress()
     epoch_loss = torch.tensor(done.epoch_loss, dtype=torch.float64, device=accelerator.device)
@@ -62,23 +59,23 @@ def _finetune(job: FinetuneJob, accelerator: Accelerator, ranks: Ranks) -> None:
 
     with progress("Fine-tuning", steps, done.step) as advance, stopping_when_ready() as stop:
         for step in range(done.step + 1, steps + 1):
-            epoch, place = divmod(step - 1, epoch_steps)
-            if place == 0 or step == done.step + 1:
+            epoch, step_in_epoch = divmod(step - 1, epoch_steps)
+            if step_in_epoch == 0 or step == done.step + 1:
                 order = generator("epoch", job.seed, epoch).permutation(len(train))
-            first = place * task.batch_size
+            first = step_in_epoch * task.batch_size
             batch = [train[index] for index in order[first : first + task.batch_size]]
             epoch_loss += accelerator.reduce(learner.backward(batch, job.seed, step), "sum")
             learner.step(scheduled_rate(task, step - 1, steps))
             advance(1, f"epoch {epoch + 1}")
 
-            ends_epoch = place + 1 == epoch_steps
+            ends_epoch = step_in_epoch + 1 == epoch_steps
             (signal,) = ranks.highest(stop.number)
             if not (ends_epoch or signal or step % settings.save_every == 0):
                 continue
             if not epoch_loss.isfinite():
                 raise UserError("The loss is not finite. Start another series with a lower learning_rate.")
             if ends_epoch:
-                sets = scored | transfer if step == steps else scored
+                sets = eval_sets | transfer_sets if step == steps else eval_sets
                 predictions = {
                     name: predict(accelerator, learner.scorer, rows, settings.micro_batch_size, advance)
                     for name, rows in sets.items()
@@ -100,10 +97,22 @@ def _finetune(job: FinetuneJob, accelerator: Accelerator, ranks: Ranks) -> None:
 
 
 def scheduled_rate(task: TaskSettings, updates_done: int, steps: int) -> float:
-    """Linear up, then linear down to 0."""
+    """The next update's learning rate: a linear warm-up from 0, then a linear decay to 0."""
     warmup = math.ceil(task.warmup_share * steps)
-    share = updates_done / warmup if updates_done < warmup else (steps - updates_done) / (steps - warmup)
-    return task.learning_rate * share
+    if updates_done < warmup:
+        return task.learning_rate * (updates_done / warmup)
+    return task.learning_rate * ((steps - updates_done) / (steps - warmup))
+
+
+def _encode(
+    job: FinetuneJob, examples: ExampleSet, tokenizer: PreTrainedTokenizerBase, length: int
+) -> list[Encoded]:
+    """The examples as rows of at most `length` tokens. Says how many had to be cut."""
+    shown = [example.without_context() if job.endings_only else example for example in examples.examples]
+    rows = encode_examples(tokenizer, shown, length)
+    if truncated := sum(row.is_truncated for row in rows):
+        say(f"{truncated:,} of the {len(rows):,} examples of {examples.name} are cut to {length} tokens.")
+    return rows
 
 
 def _announce(job: FinetuneJob, accelerator: Accelerator) -> None:
@@ -127,6 +136,7 @@ def _record_epoch(
     train: Sequence[Encoded],
     summed_loss: float,
 ) -> None:
+    """Write the epoch's predictions, and its line of the metrics in place of any that a stopped run left."""
     line: dict[str, Any] = {
         "epoch": epoch,
         "train_loss": summed_loss / len(train),
