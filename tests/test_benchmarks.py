@@ -16,7 +16,7 @@ def test_the_baseline_with_its_head_on_targets_has_the_stock_loss(tiny_run):
     torch.testing.assert_close(pretraining.HeadOnTargets(model)(**inputs)["loss"], model(**inputs).loss)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_command_prints_a_ratio():
     options = ["--tokenizer", "from-corpus", "--rounds", 1, "--json"]
     result = json.loads(execute([sys.executable, "-m", "benchmarks", "batches", *options]).splitlines()[-1])

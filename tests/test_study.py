@@ -15,6 +15,7 @@ from dsprobe.runs.lock import locked
 from tests.support import ROOT, TINY, checkpoint, contents, execute, refusal, succeeds
 
 
+@pytest.mark.slow
 def test_a_second_study_has_the_same_bytes_and_needs_no_compiler(tiny_run, tmp_path):
     output = execute(
         [sys.executable, "-m", "dsprobe", "study", "--recipe", TINY],
@@ -27,6 +28,7 @@ def test_a_second_study_has_the_same_bytes_and_needs_no_compiler(tiny_run, tmp_p
         assert contents(tmp_path / "runs" / "tiny" / folder) == contents(tiny_run / folder)
 
 
+@pytest.mark.slow
 def test_a_finished_study_is_not_done_again_and_leaves_no_process_group(run_copy):
     written = {path: path.stat().st_mtime_ns for path in run_copy.glob("[ci]*/**/*.*")}
     succeeds("study", "--recipe", TINY, "--run", run_copy)

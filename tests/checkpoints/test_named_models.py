@@ -165,6 +165,7 @@ def test_a_dsprobe_checkpoint_by_name_is_probed_as_in_its_run(tiny_run, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_a_series_is_in_numeric_order_grows_and_flags_duplicates(tmp_path, capsys):
     models = [save_tiny_model(tmp_path / f"step{step}", "gpt_neox", seed=step) for step in (10, 2)]
     run = tmp_path / "run"
@@ -216,7 +217,7 @@ def test_a_half_precision_checkpoint_is_probed_in_fp32(tmp_path):
     assert {"validity", "transfer"} < set(analysis.estimates(rows)["contrast"])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_script_without_a_main_guard_runs_once(tmp_path):
     """The corpus is large enough for tokenizing to start workers."""
     save_tiny_model(tmp_path / "model", "gpt2")

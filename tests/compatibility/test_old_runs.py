@@ -64,6 +64,7 @@ def test_a_stopped_study_ends_as_the_releases_unbroken_one(release, name):
     assert_report_is_the_releases(run, "stored", "finished", FROM_NEW_WORK)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXTENSIONS)
 def test_a_stored_run_is_extended_as_the_release_extended_it(release, name):
     run = Path("runs") / name

@@ -166,6 +166,7 @@ def test_the_command_counts_and_writes_items_that_it_reads_back(tmp_path, capsys
     assert "would overwrite" in refusal("facts", tmp_path / "once.csv", "--out", tmp_path / "once.csv")
 
 
+@pytest.mark.slow
 def test_a_facts_text_stays_text_everywhere(tmp_path):
     odd = ["<b>x", "$x^$", "{0}", "=1+1", "@sum", "'=a"]
     rows = [[f"{text}m", text, "=can <i>$_$", ending] for text, (*_, ending) in zip(odd, ROWS, strict=True)]

@@ -127,7 +127,7 @@ def test_two_processes_give_one_processs_gradient_and_score_each_example_once(sw
     np.testing.assert_allclose(*(lines(fit / "metrics.jsonl")["train_loss"] for fit in (one, two)), atol=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_processes_hold_the_gradient_itself_and_not_a_multiple(tiny_bert):
     """Adam and clipping would both hide a wrong factor."""
     command = ["torchrun", "--nproc_per_node", 2, "--master_addr", "127.0.0.1", "--master_port", free_port()]
@@ -172,6 +172,7 @@ def test_mixed_precision_is_used_and_stays_close(swag, tmp_path):
     assert 0 < (exact["train_loss"] - mixed["train_loss"]).abs().max() < 0.05
 
 
+@pytest.mark.slow
 def test_the_command_with_no_arguments_reads_the_hubs_swag(tmp_path, tiny_bert):
     """A folder of the default model's name stands in for BERT-base."""
     shutil.copytree(tiny_bert, tmp_path / "google-bert" / "bert-base-uncased")
@@ -191,6 +192,7 @@ def test_the_command_with_no_arguments_reads_the_hubs_swag(tmp_path, tiny_bert):
     assert (shared["batch_size"], shared["learning_rate"], shared["weight_decay"]) == (16, 5e-5, 0.01)
 
 
+@pytest.mark.slow
 def test_an_unreachable_hub_names_the_other_ways(tmp_path):
     endpoint = f"http://127.0.0.1:{free_port()}"
     output = execute(
@@ -239,6 +241,7 @@ def test_baseline_seeds_transfer_and_unlabelled_sets_reach_the_report(swag, tmp_
     assert not torch.equal(*(weights["classifier.weight"] for weights in seeds))
 
 
+@pytest.mark.slow
 def test_a_study_finetunes_every_checkpoint_and_flags_one_class(run_copy):
     settings = ["finetune.tasks=[lot]", "lot.epochs=1", "lot.train_rows=16", "lot.learning_rate=1e-9"]
     succeeds("study", "--recipe", TINY, "--run", run_copy, "--set", *settings)

@@ -15,6 +15,7 @@ def prepare(tmp_path, endpoint, *arguments, fails=False):
     return execute(command, fails=fails, HF_ENDPOINT=endpoint, HF_HOME=str(tmp_path / "cache"))
 
 
+@pytest.mark.slow
 def test_a_hub_data_set_is_streamed_beside_a_file_and_not_needed_again(tmp_path):
     notes = pd.DataFrame({"text": [f"Bird {n} flies! It lands!" for n in range(9)]})
     (tmp_path / "more.txt").write_text("Fish swim! They dive!")
@@ -29,6 +30,7 @@ def test_a_hub_data_set_is_streamed_beside_a_file_and_not_needed_again(tmp_path)
     assert "Corpus: 6 documents" in prepare(tmp_path, endpoint, *arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "fix"),
     [

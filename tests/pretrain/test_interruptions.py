@@ -46,6 +46,7 @@ def test_resume_points_bound_the_lost_work_and_are_pruned(tiny_run, new_run, mon
     pd.testing.assert_frame_equal(metrics(new_run), metrics(tiny_run), check_exact=True)
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_leaves_what_was_saved_whole(tiny_run, run_copy):
     """A limit on file size stands in for a full disk."""
     shutil.rmtree(checkpoint(run_copy, 30))

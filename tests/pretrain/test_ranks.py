@@ -33,6 +33,7 @@ def ranks_of_each_start(run):
     return [start["ranks"] for start in json.loads((run / "run.json").read_text())["starts"]]
 
 
+@pytest.mark.slow
 def test_a_two_rank_checkpoint_resumes_and_is_probed_on_one_rank(tiny_run, new_run):
     launch("pretrain", "--recipe", TINY, "--run", new_run, ranks=2)
     assert_same_training(new_run, tiny_run)
@@ -48,7 +49,7 @@ def test_a_two_rank_checkpoint_resumes_and_is_probed_on_one_rank(tiny_run, new_r
     assert (pmi - wanted).abs().max() < 0.01 * (wanted**2).mean() ** 0.5
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_one_rank_checkpoint_resumes_on_two(tiny_run, run_copy):
     shutil.rmtree(checkpoint(run_copy, 30))
     launch("pretrain", "--run", run_copy, ranks=2)
@@ -65,7 +66,7 @@ def test_two_ranks_divide_the_interventions(tiny_run, run_copy):
     pd.testing.assert_frame_equal(ours, theirs, rtol=0, atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_nodes_train_and_probe_as_one_rank_does(tiny_run, new_run, tmp_path):
     """Two launchers, each told that it is one of the hostfile's nodes."""
     (tmp_path / "hostfile").write_text("first slots=1\nsecond slots=1\n")
@@ -94,6 +95,7 @@ def test_two_nodes_train_and_probe_as_one_rank_does(tiny_run, new_run, tmp_path)
     )
 
 
+@pytest.mark.slow
 def test_bad_input_is_said_once(new_run):
     output = launch("pretrain", "--run", new_run, "--set", "training.stepz=1", ranks=2, fails=True)
     assert output.count("Did you mean training.steps?") == 1

@@ -53,6 +53,7 @@ def test_held_out_losses_are_those_of_stock_transformers(tiny_run):
     assert logged["held_out_unigram_loss"] == pytest.approx(unigram_loss.item())
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_a_killed_run_resumes_to_the_same_bits(new_run):
     settings = ["model.dropout=0.1", "training.steps=120", "training.checkpoint_every=30"]

@@ -41,6 +41,7 @@ def as_rank(rank, port):
     return {name: str(value) for name, value in variables.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_sigterm_saves_and_the_same_command_ends_on_the_same_bits(new_run):
     unbroken = new_run.with_name("unbroken")
@@ -59,7 +60,7 @@ def test_sigterm_saves_and_the_same_command_ends_on_the_same_bits(new_run):
     assert not list((new_run / "resume").iterdir())
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_to_one_of_two_ranks_ends_both_with_a_message(new_run, number):
     command, port = ["dsprobe", "pretrain", *LONGER, "--run", new_run], free_port()

@@ -6,7 +6,7 @@ import pytest
 from tests.support import TINY, refusal, succeeds
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_runs_that_differ_only_in_seed_are_pooled(run_copy, tmp_path, capsys):
     succeeds("study", "--recipe", TINY, "--run", tmp_path / "seed", "--set", "seed=1")
     succeeds(

@@ -70,6 +70,7 @@ def test_step_0_is_flagged(tiny_run):
     assert (table["note"] == "no Adam moments yet").equals(table["step"] == 0)
 
 
+@pytest.mark.slow
 def test_a_new_report_keeps_the_users_files_and_no_stale_figure(run_copy):
     (run_copy / "report" / "notes.txt").write_text("mine")
     (run_copy / "interventions" / "main").rename(run_copy / "interventions" / "other")
@@ -78,6 +79,7 @@ def test_a_new_report_keeps_the_users_files_and_no_stale_figure(run_copy):
     assert not list((run_copy / "report").glob("main-*"))
 
 
+@pytest.mark.slow
 def test_a_trend_says_when_its_periods_are_not_the_planned_ones(run_copy):
     succeeds("study", "--run", run_copy, "--set", "trend.early=[1,5]", "trend.late=[20,30]")
     assert "range holds no checkpoint" in page(run_copy)
@@ -86,6 +88,7 @@ def test_a_trend_says_when_its_periods_are_not_the_planned_ones(run_copy):
     assert "This is provisional" in page(run_copy)
 
 
+@pytest.mark.slow
 def test_the_report_lists_a_new_start_only_where_the_engine_changed(run_copy):
     manifest = Manifest.read(run_copy / "run.json")
     (first,) = manifest.starts
@@ -105,6 +108,7 @@ def test_numbers_are_rounded_to_their_interval():
     assert with_interval(pd.Series({"estimate": 12.345, "low": None, "high": None})) == "+12.3 [no interval]"
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_shows_what_there_is_and_names_commands_that_finish_it(tiny_run, run_copy, capsys):
     shutil.rmtree(checkpoint(run_copy, 30))
     shutil.rmtree(run_copy / "interventions" / "main" / "step-0000030")
@@ -134,6 +138,7 @@ def test_a_run_probed_only_in_part_at_step_0_claims_nothing(run_copy):
     assert "Only some of the trials" in page(run_copy)
 
 
+@pytest.mark.slow
 def test_a_thin_design_gives_its_reasons_and_text_stays_text(run_copy):
     shutil.rmtree(run_copy / "interventions")
     succeeds("intervene", "--run", run_copy, "--set", "facts.sample=3", "trials.backgrounds=1")
@@ -153,6 +158,7 @@ def test_a_damaged_part_is_named_and_the_old_report_kept(tiny_run, run_copy):
     assert page(run_copy) == page(tiny_run)
 
 
+@pytest.mark.slow
 def test_the_summary_prints_in_an_ascii_locale(run_copy):
     assert "\\xb1" in execute([sys.executable, "-m", "analysis.report", run_copy], PYTHONIOENCODING="ascii")
 

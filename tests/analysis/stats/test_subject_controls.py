@@ -81,10 +81,10 @@ def test_a_slope_is_that_of_least_squares_and_its_interval_covers():
     assert 0.91 <= coverage(interval, truth=0.5, repeats=250) <= 0.985
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("rise", "least", "most"), [(0, 0, 0.08), (1, 0.9, 1)], ids=["drift", "planted rise"]
 )
-@pytest.mark.slow
 def test_drift_of_classes_and_items_is_no_trend(rise, least, most):
     random, verdicts = np.random.default_rng(0), []
     for _ in range(30 if rise else 300):
