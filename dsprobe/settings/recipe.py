@@ -49,7 +49,7 @@ class CorpusSettings(_Section):
     text_field: str = "text"
     documents: Literal["blank_lines", "lines", "files"] = "blank_lines"
     hub_documents: PositiveInt | None = None
-    sentences: Literal["english", "trained"] = "trained"
+    sentences: Literal["english", "trained", "lines"] = "trained"
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.01
 
 
@@ -87,6 +87,7 @@ class FactSettings(_Section):
     rules: Rules = "strict"
     sample: PositiveInt | None = 711
     one_piece: bool | None = None  # None: true, except for a user's own table
+    class_template: str | None = "A {subject} is a {object}."  # None: no class statement
     per_class: PositiveInt = 20
     per_object: PositiveInt = 20
     seed: NonNegativeInt = 0
