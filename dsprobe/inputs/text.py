@@ -55,9 +55,14 @@ def kind_of(path: Path) -> str:
 
 def read_lines(path: Path) -> Generator[Line, None, None]:
     """Stream a text file, compressed or not, in the encoding of its opening. Line endings become "\\n"."""
-    with _opened(path) as file, _unzipped(path, file) as content:
-        opening = content.read(OPENING_BYTES + 2)
-    yield from _checked_lines(path, opening, LONGEST_LINE)
+    yield from _checked_lines(path, _opening_bytes(path), LONGEST_LINE)
+
+
+def read_opening(path: Path) -> str:
+    """The first thousand characters after any white space, unchecked, to tell a file's format by."""
+    opening = _opening_bytes(path)
+    text = opening.decode(_encoding_of(opening) or "utf_8", "replace")
+    return text.removeprefix("\ufeff").lstrip()[:1000]
 
 
 def read_text(path: Path, longest_line: int | None = None) -> str:
@@ -124,6 +129,11 @@ def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
     except RuntimeError as error:  # a password, or a method that Python lacks
         raise UserError(f"{path} cannot be unzipped: {first_line(error)}. Unpack it first.") from error
     return members[0].filename
+
+
+def _opening_bytes(path: Path) -> bytes:
+    with _opened(path) as file, _unzipped(path, file) as content:
+        return content.read(OPENING_BYTES + 2)
 
 
 def _blocks(path: Path, size: int) -> Iterator[bytes]:
