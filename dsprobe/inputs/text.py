@@ -65,14 +65,19 @@ def read_opening(path: Path) -> str:
     return text.removeprefix("\ufeff").lstrip()[:1000]
 
 
-def read_text(path: Path, longest_line: int | None = None) -> str:
-    """The whole of a text file, in the encoding of the first part of it that is not plain ASCII."""
+def read_bounded_lines(path: Path, longest_line: int | None = None) -> Iterator[Line]:
+    """The lines of a file within `LARGEST_WHOLE_FILE`, in the encoding of its first part beyond ASCII."""
     sample = b""
     for block in _blocks(path, OPENING_BYTES + 2):
         if not sample and not block.isascii():
             sample = block
+    return _checked_lines(path, sample, longest_line or LONGEST_LINE)
+
+
+def read_text(path: Path, longest_line: int | None = None) -> str:
+    """The whole of a text file, as `read_bounded_lines` decodes it."""
     text = io.StringIO()
-    for _, line, _ in _checked_lines(path, sample, longest_line or LONGEST_LINE):
+    for _, line, _ in read_bounded_lines(path, longest_line):
         text.write(line)
     return text.getvalue()
 
