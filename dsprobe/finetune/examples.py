@@ -9,6 +9,7 @@ from analysis.store.hashes import json_sha256
 from dsprobe.inputs.tables import Row
 
 _NO_LABEL = ("", "-1")
+_ZERO_DECIMALS = re.compile(r"(?<=\d)(\.0+)?([eE]\+0+)?$")  # as in pandas' 1.0 and NumPy's 1.000e+00
 
 
 @dataclass(frozen=True)
@@ -55,18 +56,18 @@ class ExampleSet:
 
 def read_answers(row: Row, column: str) -> tuple[int, ...]:
     """The right options, sorted, from a cell of one or more numbers. Blank or -1 withholds them: ()."""
-    value = row.cells.get(column)
+    value = row.value(column)
     if isinstance(value, list):
         words = [row.as_text(each, column) for each in value]
     else:
-        words = row.text(column).strip("[]").replace(",", " ").replace(";", " ").split()
-    words = [word.removesuffix(".0") for word in words]
+        words = row.identifier(column).strip("[]").replace(",", " ").replace(";", " ").split()
+    words = [_ZERO_DECIMALS.sub("", word) for word in words]
     if " ".join(words) in _NO_LABEL:
         return ()
     if not all(word.removeprefix("-").isdecimal() for word in words):
         raise row.fault(f"{column} is {value!r:.40}. Give the right answer's number, counted from 0.")
     is_one_hot = len(set(words)) < len(words)
-    has_decimal_comma = re.fullmatch(r"\d+,0", str(value).strip())
+    has_decimal_comma = re.fullmatch(r"\d+,00?", str(value).strip())
     if is_one_hot or has_decimal_comma:
         raise row.fault(
             f"{column} is {value!r:.40}, one-hot or with a decimal comma. Give the answer's number."

@@ -1,45 +1,71 @@
 """Multiple-choice rows: SWAG's, HellaSwag's, CICERO's, or a user's own."""
 
 import re
+from collections.abc import Callable
 
+from dsprobe.finetune.columns import Layout
 from dsprobe.finetune.examples import Example, read_answers
 from dsprobe.inputs.tables import Row
 
 COLUMNS = ("sent1", "sent2", "ending0", "ending1", "context", "question", "choice0", "choice1", "label")
 
+_LISTS_OF_CHOICES = ("choices", "endings")
+
 
 def read_example(row: Row) -> Example:
     """The row's question, in whichever layout its columns show."""
+    return _reader(row)(row)
+
+
+def layout(row: Row) -> Layout:
+    """The columns of the row's layout. They include the next numbered choice, to catch it misspelt."""
+    reader = _reader(row)
+    if reader is _hellaswag:
+        read: tuple[str, ...] = ("ctx", "ctx_a", "ctx_b", "endings", "label", "ind", "source_id")
+        return Layout(read, unread=("activity_label", "split", "split_type"))
+    if reader is _cicero:
+        read = ("dialogue", "target", "question", "choices", "correct_answers", "id")
+        return Layout(read, unread=("human_written_answer",))
+    stem = "ending" if reader is _swag else _own_stem(row)
+    numbered = [f"{stem}{number}" for number in range(_count_numbered(row, stem) + 1)]
+    if reader is _swag:
+        read = ("sent1", "sent2", *numbered, "label", "fold_ind", "video_id")
+        return Layout(read, unread=("startphrase", "gold_source"))
+    choices = [column for column in _LISTS_OF_CHOICES if column in row.cells][:1] or numbered
+    return Layout(("context", "question", *choices, "label", "id", "group"))
+
+
+def _reader(row: Row) -> Callable[[Row], Example]:
     if "gold_ending" in row.cells:
         raise row.fault(
             "this is SWAG's `full` layout, whose right ending always comes first. "
             "Use the `regular` one: train.csv and val.csv, or allenai/swag:regular."
         )
     if "sent1" in row.cells or "sent2" in row.cells:
-        return _swag(row)
+        return _swag
     if "ctx" in row.cells or "ctx_a" in row.cells:
-        return _hellaswag(row)
-    return _cicero(row) if "dialogue" in row.cells else _own(row)
+        return _hellaswag
+    return _cicero if "dialogue" in row.cells else _own
 
 
 def _swag(row: Row) -> Example:
     row.require("sent1", "sent2", "ending0", "ending1", "ending2", "ending3")
-    endings = [row.text(column) for column in _numbered_columns(row, "ending")]
-    return _example(row, row.text("sent1"), row.text("sent2"), endings, "fold_ind", "video_id")
+    endings = [row.as_typed(column) for column in _numbered_columns(row, "ending")]
+    return _example(row, row.as_typed("sent1"), row.as_typed("sent2"), endings, "fold_ind", "video_id")
 
 
 def _hellaswag(row: Row) -> Example:
     if "ctx_a" not in row.cells:
-        return _example(row, row.text("ctx"), "", _texts(row, "endings"), "ind", "source_id")
-    lead = row.text("ctx_b")
+        return _example(row, row.as_typed("ctx"), "", _texts(row, "endings"), "ind", "source_id")
+    lead = row.as_typed("ctx_b")
     lead = lead[:1].upper() + lead[1:]  # As SWAG writes it.
-    return _example(row, row.text("ctx_a"), lead, _texts(row, "endings"), "ind", "source_id")
+    return _example(row, row.as_typed("ctx_a"), lead, _texts(row, "endings"), "ind", "source_id")
 
 
 def _cicero(row: Row) -> Example:
     row.require("target", "question")
     # The question comes last, because a long context loses its beginning.
-    context = " ".join([*_texts(row, "dialogue"), "Target:", row.text("target"), row.text("question")])
+    context = " ".join([*_texts(row, "dialogue"), "Target:", row.as_typed("target"), row.as_typed("question")])
     return _example(row, context, "", _texts(row, "choices"), "id", "id", label_column="correct_answers")
 
 
@@ -50,27 +76,34 @@ def _own(row: Row) -> Example:
     other_labels = {"answer", "answers", "labels", "correct"} & set(row.cells)
     if other_labels and "label" not in row.cells:
         raise row.fault(f"there is a column {min(other_labels)} but no label. Rename it, and count from 0.")
-    context = f"{row.text('context')} {row.text('question')}".strip()
+    context = f"{row.as_typed('context')} {row.as_typed('question')}".strip()
     return _example(row, context, "", endings, "id", "group")
 
 
 def _own_choices(row: Row) -> list[str]:
     """From one column that holds a list, or from a column for each."""
-    for column in ("choices", "endings"):
+    for column in _LISTS_OF_CHOICES:
         if column in row.cells:
             return _texts(row, column)
-    stem = "ending" if "ending0" in row.cells else "choice"
+    stem = _own_stem(row)
     row.require(f"{stem}0", f"{stem}1")
-    choices = [row.text(column) for column in _numbered_columns(row, stem)]
+    choices = [row.as_typed(column) for column in _numbered_columns(row, stem)]
     while len(choices) > 2 and not choices[-1]:  # How a table says that a row has fewer choices.
         choices.pop()
     return choices
 
 
+def _own_stem(row: Row) -> str:
+    return "ending" if "ending0" in row.cells else "choice"
+
+
+def _count_numbered(row: Row, stem: str) -> int:
+    return len([column for column in row.cells if re.fullmatch(rf"{stem}\d+", column)])
+
+
 def _numbered_columns(row: Row, stem: str) -> list[str]:
     """Such as ending0, ending1 and so on, which have to count from 0 with no gap."""
-    found = [column for column in row.cells if re.fullmatch(rf"{stem}\d+", column)]
-    columns = [f"{stem}{number}" for number in range(len(found))]
+    columns = [f"{stem}{number}" for number in range(_count_numbered(row, stem))]
     row.require(*columns)
     return columns
 
@@ -98,8 +131,8 @@ def _example(
     if not all(endings):
         raise row.fault(f"choice {endings.index('')} is empty. Fill it in, or take the row out.")
     return Example(
-        id=row.text(id_column),
-        cluster=row.text(cluster_column),
+        id=row.identifier(id_column),
+        cluster=row.identifier(cluster_column),
         context=context,
         lead=lead,
         endings=tuple(endings),

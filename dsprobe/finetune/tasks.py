@@ -10,6 +10,7 @@ from transformers import AutoModelForMultipleChoice, AutoModelForSequenceClassif
 
 from dsprobe.facts import leap_of_thought
 from dsprobe.finetune import generated, multiple_choice, true_or_false
+from dsprobe.finetune.columns import Layout, check_columns
 from dsprobe.finetune.examples import Example, ExampleSet, check_answers
 from dsprobe.inputs.hub import DataSet
 from dsprobe.inputs.tables import Row, read_table
@@ -28,6 +29,7 @@ class Task:
     """All that differs between multiple choice and true or false."""
 
     columns: Collection[str]  # names by which a table's header is recognised
+    layout: Callable[[Row], Layout]
     read_example: Callable[[Row], Example]
     generate: Callable[[str], list[Example]]  # the generated world's examples for "train" or a scored part
     scored_parts: Sequence[str]  # the sets that a built-in source is scored on
@@ -38,6 +40,7 @@ class Task:
 TASKS = {
     "swag": Task(
         multiple_choice.COLUMNS,
+        multiple_choice.layout,
         multiple_choice.read_example,
         generated.multiple_choice,
         ["generated"],
@@ -46,6 +49,7 @@ TASKS = {
     ),
     "lot": Task(
         true_or_false.COLUMNS,
+        true_or_false.layout,
         true_or_false.read_example,
         generated.true_or_false,
         ["explicit", "implicit", "statement-only"],
@@ -118,6 +122,7 @@ def _set_name(path: Path) -> str:
 def _from_rows(task: Task, name: str, source: str, rows: list[Row]) -> ExampleSet:
     if not rows:
         raise UserError(f"{source} has no examples. Check the file.")
+    check_columns(source, rows, task.layout)
     examples = [task.read_example(row) for row in rows]
     check_answers(rows, examples)
     return ExampleSet(name, source, examples)

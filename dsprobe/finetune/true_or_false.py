@@ -1,5 +1,6 @@
 """Leap-of-Thought's rows: is a phrase true, given a context?"""
 
+from dsprobe.finetune.columns import Layout
 from dsprobe.finetune.examples import Example, read_answers
 from dsprobe.inputs.tables import Row
 
@@ -11,13 +12,17 @@ _WORDS = {"false": (0,), "true": (1,)}
 def read_example(row: Row) -> Example:
     """The answer is 0 or 1, or the word false or true."""
     row.require("phrase", "context")
-    phrase = row.text("phrase")
+    phrase = row.as_typed("phrase")
     if not phrase:
         raise row.fault("the phrase is empty. Fill it in, or take the row out.")
-    answers = _WORDS.get(row.text("answer").lower()) or read_answers(row, "answer")
+    answers = _WORDS.get(row.identifier("answer").lower()) or read_answers(row, "answer")
     if len(answers) > 1:
         raise row.fault("there are several answers. Give 0 for false or 1 for true.")
-    return Example(row.text("id"), _subject(row), row.text("context"), "", (phrase,), 2, answers)
+    return Example(row.identifier("id"), _subject(row), row.as_typed("context"), "", (phrase,), 2, answers)
+
+
+def layout(row: Row) -> Layout:
+    return Layout((*COLUMNS, "id", "metadata", "group"))
 
 
 def _subject(row: Row) -> str:
@@ -25,4 +30,4 @@ def _subject(row: Row) -> str:
     match row.cells.get("metadata"):
         case {"statement": {"subject": str(subject)}}:
             return subject
-    return row.text("group")
+    return row.identifier("group")

@@ -67,9 +67,17 @@ def _parse(text: str, origin: str) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}," if error.problem_mark and "\n" in text else ""
-        raise UserError(f"{origin}{line} is not valid YAML: {error.problem}. Mend it there.") from None
+        raise UserError(f"{origin}{line} is not valid YAML: {error.problem}. {_fix(text)}") from None
     except yaml.YAMLError as error:
         raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}.") from None
+
+
+def _fix(invalid_yaml: str) -> str:
+    """A tab or a no-break space looks like a space, and YAML may only stumble some lines later."""
+    for number, line in enumerate(invalid_yaml.splitlines(), start=1):
+        if re.search(r"^ *[\t\xa0]|:[\t\xa0]", line):
+            return f"Line {number} has a tab or a no-break space. Write plain spaces."
+    return "Mend it there."
 
 
 def _require_within_limits(text: str, origin: str) -> None:

@@ -55,6 +55,8 @@ def test_assignments_are_read_by_their_settings_type():
         ("trend: {early: [5, 9], late: [8, 20]}", "early before late"),
         ("seed: 1\nseed: 2\n", "line 2, is not valid YAML: seed is set twice"),
         ("seed: 1\n  model: [\n", "line 2, is not valid YAML"),
+        ("model:\n\tlayers: 2\n", "Line 2 has a tab or a no-break space"),
+        ("model:\n  layers:\xa02\n  heads: 2\n", "Line 2 has a tab or a no-break space"),
         ("extends: smal", r"Did you mean small\?"),
         ("", "holds no settings"),
     ],

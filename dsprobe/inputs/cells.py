@@ -1,0 +1,122 @@
+"""One row of a user's table, whatever its format, and how a cell becomes text."""
+
+import difflib
+import functools
+import math
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dsprobe.inputs.text import is_text
+from dsprobe.runtime.errors import UserError
+
+# The rows of a sheet or a CSV file that are not blank, each with its number as an editor shows it.
+Grid = Iterator[tuple[int, list[Any]]]
+
+_INVISIBLE = "\N{ZERO WIDTH SPACE}\N{BYTE ORDER MARK}"  # left by pasting, and by joining files
+
+
+@dataclass(frozen=True)
+class Formatted:
+    """A spreadsheet's cell that shows something other than its value, such as 50% for 0.5."""
+
+    value: Any
+    shown: "str | Ambiguous"
+
+
+@dataclass(frozen=True)
+class Ambiguous:
+    """A cell whose text cannot be known. It is refused only when it is read, so notes may hold anything."""
+
+    cause_and_fix: str
+
+
+@dataclass(frozen=True)
+class Row:
+    """Cells under their `column_name`."""
+
+    place: str  # such as "facts.csv, row 7"
+    cells: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, place: str, record: Mapping[str, Any]) -> "Row":
+        """From a record whose keys are headings as the user wrote them."""
+        cells = {column_name(name): value for name, value in record.items()}
+        if len(cells) < len(record):
+            raise UserError(f"{place}: two columns have the same name. Keep one.")
+        return cls(place, cells)
+
+    def fault(self, cause_and_fix: str) -> UserError:
+        return UserError(f"{self.place}: {cause_and_fix}")
+
+    def as_typed(self, column: str) -> str:
+        """The cell as it is shown. Empty if it is blank or missing, or if the column is absent."""
+        return self.as_text(self.cells.get(column), column)
+
+    def text(self, column: str) -> str:
+        """Like `as_typed`, for words that are compared: "é" is one character, however it was stored."""
+        return unicodedata.normalize("NFC", self.as_typed(column)).strip(f" {_INVISIBLE}")
+
+    def value(self, column: str) -> Any:
+        """The cell without a spreadsheet's number format, for labels and ids, which no model reads."""
+        cell = self.cells.get(column)
+        return cell.value if isinstance(cell, Formatted) else cell
+
+    def identifier(self, column: str) -> str:
+        return self.as_text(self.value(column), column)
+
+    def as_text(self, value: Any, column: str) -> str:
+        """A cell, or an entry of its list, as text with single spaces. `column` is only for the message."""
+        if isinstance(value, Formatted):
+            value = value.shown
+        if isinstance(value, Ambiguous):
+            raise self.fault(f"in {column}, {value.cause_and_fix}")
+        if is_blank(value):
+            return ""
+        if isinstance(value, bool):
+            return str(value).lower()
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+        if not is_number and not (isinstance(value, str) and is_text(value)):
+            raise self.fault(f"{column} holds {value!r:.40}, which is not text. Enter it as text.")
+        return " ".join(str(value).split())
+
+    def require(self, *columns: str) -> None:
+        for column in columns:
+            if column not in self.cells:
+                found = ", ".join(filter(None, self.cells))
+                raise self.fault(f"there is no column {column}, only {found:.200}. Add it or rename one.")
+
+    def refuse_misspelt(self, known: Collection[str]) -> None:
+        """Refuse a column that is nearly an absent one of `known`, or it would be passed over in silence."""
+        miss = near_miss(tuple(self.cells), tuple(known))
+        if miss:
+            raise self.fault(f"there is a column {miss[0]} but no {miss[1]}. Rename it.")
+
+
+@functools.lru_cache(maxsize=64)  # Every row of a table asks the same.
+def near_miss(columns: tuple[str, ...], known: tuple[str, ...]) -> tuple[str, str] | None:
+    """The first unknown column that is spelt almost like an absent known one, and that one."""
+    absent = [name for name in known if name not in columns]
+    for column in columns:
+        close = difflib.get_close_matches(column, absent, n=1, cutoff=0.8)
+        if close and column not in known:
+            return column, close[0]
+    return None
+
+
+@functools.lru_cache(maxsize=1024)  # JSON and Parquet repeat the headings in every row.
+def column_name(heading: str) -> str:
+    """In lower case, with "_" between words only: "Video-ID" is video_id, and "Choice 0" is choice0."""
+    name = re.sub(r"[\s_-]+", "_", heading.strip(_INVISIBLE).strip().lower())
+    return re.sub(r"(?<=[a-z])[_#]+(?=\d+$)", "", name)
+
+
+def is_blank(cell: Any) -> bool:
+    """NaN is how pandas stores a missing value, in JSON and Parquet too. The word "nan" is not blank."""
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
