@@ -14,8 +14,9 @@ from analysis.store.atomic import replacing
 from analysis.store.hashes import json_sha256, seal
 from analysis.store.tokens import TokenStoreRecord
 from dsprobe.corpus.encode import Encoder, encode_documents
-from dsprobe.corpus.sentences import english_splitter, train_splitter
-from dsprobe.corpus.sources import Source, sample_text
+from dsprobe.corpus.first_release import SentenceBySentenceEncoder
+from dsprobe.corpus.sentences import Splitter, english_punkt, line_splitter, train_punkt, train_splitter
+from dsprobe.corpus.sources import Source, has_text_files, reader_stamp, sample_text
 from dsprobe.corpus.store import RECORD, TOKENIZER, TokenStore, write_arrays
 from dsprobe.corpus.tokenizer import plain_backend
 from dsprobe.runtime.console import Advance, progress, say
@@ -40,6 +41,7 @@ def make_store(
             "sources": [identity["content"] for identity in identities],
             "settings": as_stored(settings, without={"sources", "held_out"}),
             "tokenizer": plain_backend(tokenizer).to_str(),
+            **reader_stamp(sources[0]),
         }
     )
     same = next((store for store in stores if store.record.inputs_sha256 == inputs), None)
@@ -71,38 +73,79 @@ def _build(
     tokenizer: PreTrainedTokenizerBase,
     provenance: dict[str, Any],
 ) -> None:
-    encoder = Encoder(
-        _splitter(sources, settings), plain_backend(tokenizer), frozenset(tokenizer.all_special_ids)
-    )
+    encoder = _encoder(sources, settings, tokenizer)
     sizes = [source.size for source in sources]
     total = None if None in sizes else sum(size or 0 for size in sizes)
     with replacing(folder) as draft, progress("Tokenizing", total) as advance:
         draft.mkdir()
-        chunks = encode_documents(encoder, _documents(sources, settings, advance))
+        chunks = encode_documents(encoder, _passages(sources, settings, advance))
         written = write_arrays(draft, chunks, len(tokenizer))
         counts = written["counts"]
         if counts["documents"] == counts["documents_too_short"]:
-            raise UserError(
-                f"The corpus is empty for pre-training: none of its {counts['documents']:,} documents has "
-                "the two sentences that a pair needs. Give longer documents, or for text files "
-                "choose what a document is with --set corpus.documents=blank_lines, lines or files."
-            )
+            raise _without_pairs(counts, sources, settings)
         tokenizer.save_pretrained(draft / TOKENIZER)
         TokenStoreRecord(**provenance, **written, files=seal(draft)).write(draft / RECORD)
 
 
-def _splitter(sources: Sequence[Source], settings: CorpusSettings) -> PunktSentenceTokenizer:
+def _encoder(
+    sources: Sequence[Source], settings: CorpusSettings, tokenizer: PreTrainedTokenizerBase
+) -> Encoder:
+    backend, special_ids = plain_backend(tokenizer), frozenset(tokenizer.all_special_ids)
+    if sources[0].reader_version == 1:
+        splitter = _first_release_splitter(sources, settings)
+        return SentenceBySentenceEncoder(splitter, backend, special_ids)
+    return Encoder(_splitter(sources, settings), backend, special_ids)
+
+
+def _splitter(sources: Sequence[Source], settings: CorpusSettings) -> Splitter:
+    match settings.sentences:
+        case "lines":
+            return line_splitter()
+        case "english":
+            return Splitter(english_punkt())
+        case "trained":
+            return train_splitter(sample_text(sources, settings))
+
+
+def _first_release_splitter(sources: Sequence[Source], settings: CorpusSettings) -> Splitter:
     if settings.sentences == "english":
-        return english_splitter()
-    return train_splitter(sample_text(sources, settings))
+        punkt = english_punkt()
+    else:
+        punkt = PunktSentenceTokenizer(train_punkt(sample_text(sources, settings)))
+    return Splitter(punkt, knows_every_script=False)
 
 
-def _documents(sources: Sequence[Source], settings: CorpusSettings, advance: Advance) -> Iterator[str]:
-    count = 0
+def _passages(
+    sources: Sequence[Source], settings: CorpusSettings, advance: Advance
+) -> Iterator[tuple[str, bool]]:
+    """(text, whether it ends its document) from all sources, with the progress shown."""
+    documents = 0
     for source in sources:
         previous = 0
-        for text, position in source.documents(settings):
-            count += 1
-            advance(position - previous, f"{count:,} documents")
+        for text, position, ends_document in source.passages(settings):
+            documents += ends_document
+            advance(position - previous, f"{documents:,} documents")
             previous = position
-            yield text
+            yield text, ends_document
+
+
+def _without_pairs(counts: dict[str, int], sources: Sequence[Source], settings: CorpusSettings) -> UserError:
+    """The refusal of a corpus in which no document has two sentences, with the fixes that could apply."""
+    opening = "The corpus is empty for pre-training:"
+    if counts["sentences_without_known_words"] > counts["sentences"]:
+        return UserError(
+            f"{opening} the tokenizer knows no word in {counts['sentences_without_known_words']:,} of its "
+            "sentences. Give text in the tokenizer's language, or choose another with model.tokenizer."
+        )
+    fixes = []
+    is_text = has_text_files(sources, settings)
+    if is_text and settings.documents == "lines":
+        fixes.append("If a document has several lines, use --set corpus.documents=blank_lines.")
+    if settings.sentences != "lines":
+        fixes.append("If each line is a sentence, use --set corpus.sentences=lines.")
+    if is_text and settings.documents != "files":
+        fixes.append("If each file is one document, use --set corpus.documents=files.")
+    return UserError(
+        f"{opening} none of its {counts['documents']:,} documents has the two sentences that a pair needs. "
+        + " ".join([*fixes, "Otherwise give longer documents." if fixes else "Give longer documents."])
+    )

@@ -6,10 +6,12 @@ from typing import Self
 
 from transformers import PreTrainedTokenizerBase
 
-from dsprobe.corpus.spans import Spans, ensure_spans
+from dsprobe.corpus.spans import Spans, ensure_spans, tokens_in_rows
 from dsprobe.corpus.store import TOKENIZER, TokenStore
 from dsprobe.corpus.tokenizer import Vocabulary, open_tokenizer
 from dsprobe.settings.recipe import Recipe
+
+_LOW_SHARE_IN_ROWS = 0.8
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,27 @@ class Corpus:
         length = recipe.training.length
         spans = ensure_spans(store, length, recipe.corpus.held_out, len(tokenizer))
         return cls(store, tokenizer, Vocabulary.of(tokenizer), spans, length, recipe.training.mask_rate)
+
+    @property
+    def share_in_rows(self) -> float:
+        """Of the store's tokens. The rest are in documents of one sentence, or are cut from overfull rows."""
+        both = (self.spans.training, self.spans.held_out)
+        return sum(tokens_in_rows(self.store, spans, self.length) for spans in both) / len(self.store.tokens)
+
+    def summary(self) -> str:
+        """For the user: what the corpus holds, and how much of it is lost."""
+        counts, share = self.store.record.counts, self.share_in_rows
+        lines = [
+            f"Corpus: {counts.documents:,} documents ({counts.documents_too_short:,} too short for a pair), "
+            f"{counts.sentences:,} sentences, {counts.tokens:,} tokens; {len(self.spans.training):,} rows to "
+            f"train on and {len(self.spans.held_out):,} held out, which use {share:.1%} of the tokens."
+        ]
+        if share < _LOW_SHARE_IN_ROWS:
+            lines.append(
+                "A document of one sentence gives no row, and two sentences are cut short at "
+                f"{self.length:,} tokens. To use more, start a new run with a larger training.length or, if "
+                "lines end sentences that have no full stop, with --set corpus.sentences=lines."
+            )
+        if unknown := counts.sentences_without_known_words:
+            lines.append(f"Left out: {unknown:,} sentence(s) in which the tokenizer knows no word.")
+        return "\n".join(lines)

@@ -1,6 +1,6 @@
 """Documents to token arrays, on every core. Workers import this module, so it stays light."""
 
-import hashlib
+import bisect
 import itertools
 import multiprocessing
 import os
@@ -11,14 +11,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
-from nltk.tokenize.punkt import PunktSentenceTokenizer
 from tokenizers import Tokenizer
 
-from dsprobe.corpus.sentences import split_sentences
+from dsprobe.corpus.pieces import Piece, cut_into_pieces
+from dsprobe.corpus.sentences import Splitter
 from dsprobe.runtime.devices import usable_cores
 
 CHUNK_CHARACTERS = 500_000
@@ -26,7 +27,11 @@ CHUNK_CHARACTERS = 500_000
 
 @dataclass(frozen=True)
 class EncodedChunk:
-    """Consecutive documents as flat arrays."""
+    """Consecutive sentences as flat arrays.
+
+    Its documents are those that end in it. A long one may have begun in an earlier chunk, and then only its
+    sentences in this chunk are counted. Sentences after the last document belong to the next.
+    """
 
     tokens: np.ndarray  # (tokens,) ids
     word_starts: np.ndarray  # (tokens,) whether each is the first piece of a word
@@ -36,43 +41,70 @@ class EncodedChunk:
     unknown_sentences: int  # left out, since the tokenizer knows no word of them
 
 
+class EncodedSentence(NamedTuple):
+    ids: list[int]
+    word_ids: list[int]  # for each token, the number of its word
+
+
 @dataclass(frozen=True)
 class Encoder:
     """Splits documents into sentences and tokenizes them. Each worker gets a copy."""
 
-    splitter: PunktSentenceTokenizer
+    splitter: Splitter
     tokenizer: Tokenizer
     special_ids: frozenset[int]
 
-    def __call__(self, documents: list[str]) -> EncodedChunk:
+    def __call__(self, pieces: list[Piece]) -> EncodedChunk:
         # A "[SEP]" in the corpus is text. The flag does not survive the trip to a worker.
         self.tokenizer.encode_special_tokens = True
         tokens: list[int] = []
         word_starts: list[bool] = []
-        sentence_lengths, document_lengths, hashes = [], [], []
+        sentence_lengths, document_ends, hashes = [], [0], []
         unknown_sentences = 0
-        for document in documents:
-            # A byte-level tokenizer has to see the space between two sentences.
-            texts = split_sentences(self.splitter, document)
-            texts[1:] = [f" {text}" for text in texts[1:]]
-            sentences = self.tokenizer.encode_batch(texts, add_special_tokens=False)
-            # A sentence with no known word has nothing to predict.
-            kept = [sentence for sentence in sentences if not self.special_ids.issuperset(sentence.ids)]
-            unknown_sentences += len(sentences) - len(kept)
-            for sentence in kept:
-                tokens += sentence.ids
-                word_starts += _word_starts(sentence.word_ids)
-                sentence_lengths.append(len(sentence))
-            document_lengths.append(len(kept))
-            hashes.append(hashlib.blake2b(" ".join(document.split()).encode(), digest_size=8).digest())
+        for piece, sentences in zip(pieces, self._encoded_sentences(pieces), strict=True):
+            for ids, word_ids in sentences:
+                # A sentence with no known word has nothing to predict.
+                if self.special_ids.issuperset(ids):
+                    unknown_sentences += 1
+                    continue
+                tokens += ids
+                word_starts += _word_starts(word_ids)
+                sentence_lengths.append(len(ids))
+            if piece.document_hash is not None:
+                document_ends.append(len(sentence_lengths))
+                hashes.append(piece.document_hash)
         return EncodedChunk(
             np.array(tokens, np.int64),
             np.array(word_starts, bool),
             np.array(sentence_lengths, np.int64),
-            np.array(document_lengths, np.int64),
+            np.diff(document_ends),
             np.frombuffer(b"".join(hashes), "<u8"),
             unknown_sentences,
         )
+
+    def _encoded_sentences(self, pieces: list[Piece]) -> Iterator[list[EncodedSentence]]:
+        """Those of each piece, which is tokenized whole: a tokenizer may mark the start of every text."""
+        split = [self.splitter(piece.text) for piece in pieces]
+        texts = [
+            "".join([piece.before, *sentences, piece.after])
+            for piece, sentences in zip(pieces, split, strict=True)
+        ]
+        encodings = self.tokenizer.encode_batch(texts, add_special_tokens=False)
+        for piece, sentences, encoding in zip(pieces, split, encodings, strict=True):
+            ids, word_ids = encoding.ids, encoding.word_ids
+            bounds = itertools.pairwise(_token_bounds(encoding.offsets, piece.before, sentences))
+            yield [EncodedSentence(ids[start:stop], word_ids[start:stop]) for start, stop in bounds]
+
+
+def _token_bounds(offsets: list[tuple[int, int]], before: str, sentences: list[str]) -> list[int]:
+    """How many tokens lie before the first sentence, and before the end of each: (sentences + 1,).
+
+    `offsets` are the tokens' spans in a text that opens with `before`. A token goes with its last character.
+    """
+    ends = [len(before) + end for end in itertools.accumulate(map(len, sentences))]
+    token_ends = [end for _, end in offsets]
+    first = bisect.bisect_right(token_ends, len(before.rstrip())) if before else 0
+    return [first, *(bisect.bisect_right(token_ends, end) for end in ends)]
 
 
 def _word_starts(word_ids: list[int]) -> list[bool]:
@@ -80,9 +112,41 @@ def _word_starts(word_ids: list[int]) -> list[bool]:
     return [word != previous for previous, word in itertools.pairwise([-1, *word_ids])]
 
 
-def encode_documents(encoder: Encoder, documents: Iterable[str]) -> Iterator[EncodedChunk]:
-    """Chunks in the documents' order, with only a few in memory at once."""
-    chunks = _chunked(documents)
+def encode_documents(encoder: Encoder, passages: Iterable[tuple[str, bool]]) -> Iterator[EncodedChunk]:
+    """Chunks in the documents' order, with only a few in memory at once.
+
+    `passages` are (text, whether it ends its document).
+    """
+    pieces = cut_into_pieces(passages, encoder.splitter)
+    return _with_last_sentences_carried(_encode_on_every_core(encoder, _chunked(pieces)))
+
+
+def _with_last_sentences_carried(chunks: Iterator[EncodedChunk]) -> Iterator[EncodedChunk]:
+    """Move the last two sentences of an unfinished document into the next chunk.
+
+    The chunk in which a document ends then shows whether it has the two sentences of a pair.
+    """
+    tokens, word_starts, lengths = np.empty(0, np.int64), np.empty(0, bool), np.empty(0, np.int64)
+    for chunk in chunks:
+        document_lengths = chunk.document_lengths.copy()
+        document_lengths[:1] += len(lengths)
+        tokens = np.concatenate([tokens, chunk.tokens])
+        word_starts = np.concatenate([word_starts, chunk.word_starts])
+        lengths = np.concatenate([lengths, chunk.sentence_lengths])
+        sentence_count = max(document_lengths.sum(), len(lengths) - 2)
+        token_count = lengths[:sentence_count].sum()
+        yield replace(
+            chunk,
+            tokens=tokens[:token_count],
+            word_starts=word_starts[:token_count],
+            sentence_lengths=lengths[:sentence_count],
+            document_lengths=document_lengths,
+        )
+        tokens, word_starts = tokens[token_count:], word_starts[token_count:]
+        lengths = lengths[sentence_count:]
+
+
+def _encode_on_every_core(encoder: Encoder, chunks: Iterator[list[Piece]]) -> Iterator[EncodedChunk]:
     opening = list(itertools.islice(chunks, 4))
     workers = usable_cores()
     if len(opening) < 4 or workers == 1:  # Not worth starting workers for.
@@ -111,11 +175,11 @@ def _without_main_module() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
-def _chunked(documents: Iterable[str]) -> Iterator[list[str]]:
+def _chunked(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
     chunk, size = [], 0
-    for document in documents:
-        chunk.append(document)
-        size += len(document) + 1
+    for piece in pieces:
+        chunk.append(piece)
+        size += len(piece.text) + 1
         if size >= CHUNK_CHARACTERS:
             yield chunk
             chunk, size = [], 0
@@ -141,5 +205,5 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _encode_in_worker(documents: list[str]) -> EncodedChunk:
-    return _worker_encoder(documents)
+def _encode_in_worker(pieces: list[Piece]) -> EncodedChunk:
+    return _worker_encoder(pieces)

@@ -1,5 +1,6 @@
-"""Where documents come from: text, JSON Lines and Parquet files, folders of them, and hub data sets."""
+"""Where documents come from: files, folders, glob patterns and hub data sets."""
 
+import glob
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,21 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from analysis.store.hashes import file_sha256
+from dsprobe.corpus import first_release
+from dsprobe.corpus.folders import corpus_files_in, matches_of
+from dsprobe.corpus.formats import Passage, format_of, read_passages, text_of
 from dsprobe.inputs.hub import DataSet
-from dsprobe.inputs.text import is_text, kind_of, read_json_lines, read_lines, read_parquet_rows
+from dsprobe.inputs.text import kind_of
 from dsprobe.runtime.console import say
-from dsprobe.runtime.errors import UserError, suggest
+from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import CorpusSettings
 
-_FORMATS = {
-    ".txt": "text",
-    ".text": "text",
-    ".jsonl": "json",
-    ".ndjson": "json",
-    ".json": "json",
-    ".parquet": "parquet",
+# Raise it whenever the same files would give other tokens, and keep the old way for work that it started.
+READER_VERSION = 2
+
+# Any other file that is named outright is taken for text, such as train.en or wiki_00.
+_ARCHIVES = {".tar", ".tgz", ".7z", ".rar", ".lz4"}
+_NOT_PLAIN_TEXT = {
+    *(".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub", ".htm", ".html", ".xml", ".yaml", ".yml"),
+    *(".xls", ".xlsx", ".ods", ".pkl", ".pickle", ".pt", ".npy", ".bin", ".h5", ".db", ".sqlite"),
 }
-_ENDINGS = ".txt, .jsonl (either may be gzipped) or .parquet"
 _GIVE_FILES = "give local files with --corpus."
 _PARTED_BY = {
     "blank_lines": "blank lines part documents",
@@ -29,8 +33,6 @@ _PARTED_BY = {
     "files": "each file is a document",
 }
 
-# A document, and how many bytes of its source have been read so far.
-Document = tuple[str, int]
 # What an earlier look at the sources recorded.
 Identities = Sequence[dict[str, Any]]
 
@@ -38,6 +40,7 @@ Identities = Sequence[dict[str, Any]]
 @dataclass(frozen=True)
 class FileSource:
     path: Path
+    reader_version: int
 
     def __str__(self) -> str:
         return str(self.path)
@@ -51,60 +54,63 @@ class FileSource:
         stamp = {"path": str(self), "bytes": self.size, "modified": self.path.stat().st_mtime_ns}
         untouched = next((entry for entry in known if stamp.items() <= entry.items()), None)
         try:
-            return untouched or {**stamp, "content": file_sha256(self.path)}
+            content = untouched["content"] if untouched else file_sha256(self.path)
         except OSError as error:
             raise UserError(f"{self} cannot be read: {error.strerror}. Check its permissions.") from error
+        return {**stamp, "content": content, **reader_stamp(self)}
 
-    def documents(self, settings: CorpusSettings) -> Iterator[Document]:
-        match _format(self.path):
-            case "json":
-                for number, record, position in read_json_lines(self.path):
-                    yield _text_of(record, settings.text_field, f"{self}, line {number},"), position
-            case "parquet":
-                for number, record, position in read_parquet_rows(self.path, settings.text_field):
-                    yield _text_of(record, settings.text_field, f"{self}, row {number},"), position
-            case _:
-                yield from _text_documents(self.path, settings.documents)
+    def format(self, settings: CorpusSettings) -> str:
+        if self.reader_version == 1:
+            return first_release.format_of(self.path)
+        return format_of(self.path, settings.text_field)
+
+    def passages(self, settings: CorpusSettings) -> Iterator[Passage]:
+        return read_passages(self.path, self.format(settings), settings)
 
 
 @dataclass(frozen=True)
 class HubSource:
     data_set: DataSet
     revision: str
+    reader_version: int
     size = None
 
     def __str__(self) -> str:
         return str(self.data_set)
 
     def identity(self, known: Identities) -> dict[str, Any]:
-        return {"hub": str(self), "revision": self.revision, "content": f"{self}@{self.revision}"}
+        content = f"{self}@{self.revision}"
+        return {"hub": str(self), "revision": self.revision, "content": content, **reader_stamp(self)}
 
-    def documents(self, settings: CorpusSettings) -> Iterator[Document]:
+    def passages(self, settings: CorpusSettings) -> Iterator[Passage]:
         rows = self.data_set.rows(self.revision, "train", _GIVE_FILES)
         for number, row in enumerate(itertools.islice(rows, settings.hub_documents), start=1):
-            yield _text_of(row, settings.text_field, f"{self}, row {number},"), 0
+            yield Passage(text_of(row, settings.text_field, f"{self}, row {number},"), position=0)
 
 
 Source = FileSource | HubSource
 
 
+def reader_stamp(source: Source) -> dict[str, int]:
+    """What records and fingerprints say of how the source is read. The first release's say nothing."""
+    return {"reader_version": source.reader_version} if source.reader_version > 1 else {}
+
+
 def is_available(name: str, known: Identities) -> bool:
     """Whether a source that a run was started on can still be looked for."""
-    return Path(name).expanduser().exists() or any(identity.get("hub") == name for identity in known)
+    return bool(_local_paths(name)) or any(identity.get("hub") == name for identity in known)
 
 
 def find_sources(names: Sequence[str], settings: CorpusSettings, known: Identities = ()) -> list[Source]:
-    """Expand folders, check that everything exists, and say how it will be read.
+    """Expand folders and patterns, check that everything exists, and say how it will be read.
 
-    A hub data set that is among the `known` stays at the revision that it had.
+    `known` are the sources of a stored run. They are read as they were then, and a hub data set among them
+    stays at the revision that it had.
     """
     if not names:
         raise UserError("The recipe names no corpus. Give one with --corpus.")
-    found = [source for name in names for source in _expand(name, known)]
-    # A file that is named twice, once through its folder, is read once.
-    by_place = {each.path.resolve() if isinstance(each, FileSource) else each: each for each in found}
-    sources = list(by_place.values())
-    if any(isinstance(s, FileSource) and _format(s.path) == "text" for s in sources):
+    sources = _expand(names, settings, known)
+    if has_text_files(sources, settings):
         others = " or ".join(choice for choice in _PARTED_BY if choice != settings.documents)
         say(f"In text files {_PARTED_BY[settings.documents]}; otherwise --set corpus.documents={others}.")
     if settings.hub_documents and any(isinstance(s, HubSource) for s in sources):
@@ -112,61 +118,66 @@ def find_sources(names: Sequence[str], settings: CorpusSettings, known: Identiti
     return sources
 
 
-def _expand(name: str, known: Identities) -> list[Source]:
+def has_text_files(sources: Sequence[Source], settings: CorpusSettings) -> bool:
+    """Whether the setting corpus.documents has anything to act on."""
+    return any(isinstance(source, FileSource) and source.format(settings) == "text" for source in sources)
+
+
+def _expand(names: Sequence[str], settings: CorpusSettings, known: Identities) -> list[Source]:
+    """A file that is named twice, once through its folder, is read once."""
+    version = known[0].get("reader_version", 1) if known else READER_VERSION
+    by_place: dict[Path | HubSource, Source] = {}
+    for name in names:
+        paths = _local_paths(name)
+        if not paths:
+            source = _hub_source(name, known, version)
+            by_place[source] = source
+        for path in paths:
+            for file in _files_at(path, settings, version):
+                by_place[file.resolve()] = FileSource(file, version)
+    return list(by_place.values())
+
+
+def _files_at(path: Path, settings: CorpusSettings, reader_version: int) -> list[Path]:
+    if not path.is_dir():
+        return [_readable(path)]
+    if reader_version == 1:
+        return first_release.files_in(path)
+    return corpus_files_in(path, settings.text_field)
+
+
+def _local_paths(name: str) -> list[Path]:
+    """The path of that very name if there is one, or else what the name matches as a pattern."""
     path = Path(name).expanduser()
-    if path.is_dir():
-        return [FileSource(file) for file in _files_in(path)]
-    if path.is_file():
-        if path.suffix and not _format(path):
-            raise UserError(f"The corpus {path} is of an unknown kind. Its name must end in {_ENDINGS}.")
-        return [FileSource(path)]
+    if path.exists():
+        return [path]
+    return matches_of(str(path)) if glob.has_magic(name) else []
+
+
+def _readable(path: Path) -> Path:
+    if not path.is_file():
+        raise UserError(f"The corpus {path} is not a file that can be read twice. Save its text in one.")
+    if kind_of(path) in _ARCHIVES:
+        raise UserError(f"The corpus {path} is an archive. Unpack it, and give the folder.")
+    if kind_of(path) in _NOT_PLAIN_TEXT:
+        raise UserError(
+            f"The corpus {path} is of a kind that dsprobe does not read. "
+            "Save it as plain text, JSON Lines, CSV or Parquet."
+        )
+    return path
+
+
+def _hub_source(name: str, known: Identities, reader_version: int) -> HubSource:
+    if "://" in name:
+        raise UserError(f"The corpus {name} is a URL. Download it, and give the file with --corpus.")
+    if glob.has_magic(name):
+        raise UserError(
+            f"The corpus {name} does not exist, and matches no file as a pattern. Check the path."
+        )
     if not (data_set := DataSet.named(name)):
         raise UserError(f"The corpus {name} does not exist. Give a file, a folder or a hub id (owner/name).")
     pinned = next((identity["revision"] for identity in known if identity.get("hub") == name), None)
-    return [HubSource(data_set, pinned or data_set.current_revision(_GIVE_FILES))]
-
-
-def _files_in(folder: Path) -> list[Path]:
-    visible = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-    files = [path for path in visible if _format(path)]
-    if not files:
-        raise UserError(f"The corpus folder {folder} is empty: it has no {_ENDINGS} file. Check the path.")
-    if others := [path for path in visible if not _format(path)]:
-        say(f"Passing over {len(others)} file(s) of other kinds in {folder}, such as {others[0].name}.")
-    return files
-
-
-def _format(path: Path) -> str | None:
-    return _FORMATS.get(kind_of(path))
-
-
-def _text_of(record: dict[str, Any], field: str, place: str) -> str:
-    if field not in record:
-        raise UserError(
-            f"{place} has no field {field!r}. Name the one with the text in --set corpus.text_field=NAME. "
-            f"{suggest(field, record)}"
-        )
-    text = "" if record[field] is None else record[field]
-    if not isinstance(text, str) or not is_text(text.replace("\0", "")):
-        raise UserError(f"{place} has something other than text in {field!r}. Mend it or take it out.")
-    return text
-
-
-def _text_documents(path: Path, parted_by: str) -> Iterator[Document]:
-    lines: list[str] = []
-    position = 0
-    for _, line, position in read_lines(path):
-        if line.strip() or parted_by == "files":
-            lines.append(line)
-        if lines and (parted_by == "lines" or (parted_by == "blank_lines" and not line.strip())):
-            yield "".join(lines), position
-            lines = []
-    if lines:
-        yield "".join(lines), position
+    return HubSource(data_set, pinned or data_set.current_revision(_GIVE_FILES), reader_version)
 
 
 def sample_text(
@@ -177,11 +188,20 @@ def sample_text(
     sample = []
     for source in chosen:
         wanted = characters // len(chosen)
-        for text, _ in source.documents(settings):
-            sample.append(text[: min(wanted, characters // 10)])
+        for opening in _document_openings(source.passages(settings), characters // 10):
+            sample.append(opening[:wanted])
             wanted -= len(sample[-1])
             if wanted <= 0:
                 break
     if not any(text.strip() for text in sample):
         raise UserError(f"The corpus is empty: there is no text in {chosen[0]}. Give another with --corpus.")
     return sample
+
+
+def _document_openings(passages: Iterator[Passage], length: int) -> Iterator[str]:
+    opening = ""
+    for passage in passages:
+        opening += passage.text[: length - len(opening)]
+        if passage.ends_document:
+            yield opening
+            opening = ""

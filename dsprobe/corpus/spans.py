@@ -34,6 +34,23 @@ def ensure_spans(store: TokenStore, length: int, held_out: float, vocabulary_siz
     return Spans(*(np.load(folder / f"{name}.npy", mmap_mode="r") for name in names))
 
 
+def tokens_in_rows(store: TokenStore, spans: np.ndarray, length: int) -> int:
+    """How many of the store's tokens reach a row of `length` tokens. `spans` is (spans, 2), in order.
+
+    Two sentences that overfill a row are cut short, and a sentence that lies in two spans counts once.
+    """
+    room, total = length - SPECIAL_TOKENS_IN_A_PAIR, 0
+    for block in range(0, len(spans), _COUNTING_BLOCK):
+        first, end = spans[block : block + _COUNTING_BLOCK].T
+        previous_end = np.append(spans[block - 1, 1] if block else 0, end[:-1])
+        bounds = store.sentence_bounds
+        size = bounds[end] - bounds[first]
+        repeated = bounds[np.maximum(first, previous_end)] - bounds[first]
+        # In an overfull row each sentence has half the room, or all that the other leaves.
+        total += int(np.minimum(size - repeated, room - np.minimum(repeated, room // 2)).sum())
+    return total
+
+
 def require_whole_spans(store: TokenStore) -> None:
     for folder in store.folder.glob("spans-*"):
         _require_whole(folder, thorough=True)

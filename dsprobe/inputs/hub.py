@@ -13,7 +13,9 @@ from dsprobe.runtime.errors import UserError, first_line
 T = TypeVar("T")
 
 _DATA_SET = re.compile(r"(?P<name>\w[\w.-]*/[\w.-]+)(:(?P<config>[\w.-]+))?(#(?P<split>\w+))?")
-_FILE_ENDING = re.compile(r"\.(csv|tsv|xlsx|txt|text|json|jsonl|ndjson|parquet|gz)$", re.IGNORECASE)
+_FILE_ENDING = re.compile(
+    r"\.(csv|tsv|xlsx|txt|text|md|raw|json|jsonl|ndjson|parquet|arrow|gz|bz2|xz|zst|zip)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,11 @@ class DataSet:
         return cls(**match.groupdict()) if match and not is_path else None
 
     def current_revision(self, fix: str) -> str:
+        """The hub's newest commit or, with HF_HUB_OFFLINE=1, that of the copy that `datasets` has cached."""
         from huggingface_hub import HfApi
 
+        if _are_data_sets_offline():
+            return self._cached_revision(fix)
         try:
             return str(HfApi().dataset_info(self.name, timeout=TIMEOUT_SECONDS).sha)
         except Exception as error:  # The hub's client and its HTTP library share no base class.
@@ -47,9 +52,28 @@ class DataSet:
                 f"{first_line(error)}. Check the name and the network, or {fix}"
             ) from error
 
+    def _cached_revision(self, fix: str) -> str:
+        import datasets
+
+        datasets.logging.set_verbosity_error()  # It would say twice, each time, that it uses its cache.
+        try:
+            return str(datasets.load_dataset_builder(self.name, self.config).hash)
+        except Exception as error:  # As above.
+            arguments = ", ".join(repr(part) for part in (self.name, self.config) if part)
+            raise UserError(
+                f"{self} is not a local path, and offline it is not found in the cache: {first_line(error)}. "
+                f"Cache it online with datasets.load_dataset({arguments}), or {fix}"
+            ) from error
+
     def rows(self, revision: str, default_split: str, fix: str) -> Iterator[dict[str, Any]]:
         import datasets
 
+        # Offline, `datasets` reads its newest copy, whichever revision is asked for.
+        if _are_data_sets_offline() and (cached := self._cached_revision(fix)) != revision:
+            raise UserError(
+                f"The cached copy of {self} is of revision {cached:.12}, and {revision:.12} is needed. "
+                "Run this once with the hub in reach, and without HF_HUB_OFFLINE or HF_DATASETS_OFFLINE."
+            )
         datasets.disable_progress_bars()
         split = self.split or default_split
         try:
@@ -61,6 +85,12 @@ class DataSet:
                 f"The hub data set {self} cannot be read: {first_line(error)}. "
                 f"Name its parts as NAME:CONFIG#SPLIT, or {fix}"
             ) from error
+
+
+def _are_data_sets_offline() -> bool:
+    import datasets.config
+
+    return bool(datasets.config.HF_HUB_OFFLINE)
 
 
 def open_pretrained(load: Callable[..., T], name: str, what: str, fix: str) -> T:

@@ -24,6 +24,7 @@ from dsprobe.objectives.pairs import PAIRS
 from dsprobe.runs.changes import differences
 from dsprobe.runs.corpus import locate_corpus
 from dsprobe.runs.manifest import mark_as_newest, require_checkpoints, stored_recipe, with_settings_of
+from dsprobe.runtime.console import say
 from dsprobe.settings.options import RunOptions
 from dsprobe.settings.recipe import Recipe
 from dsprobe.settings.recipe_files import load_recipe
@@ -68,6 +69,8 @@ def prepare_experiment(
         reusable_stores = [each.tokens for each in run.experiments()]
         make_store(target.tokens, target.to_tokenize, target.recipe.corpus, target.tokenizer, reusable_stores)
     corpus = Corpus.open(target.tokens, target.recipe)  # Cuts it into rows, once, before ranks share it.
+    if target.to_tokenize:
+        say(corpus.summary())
     if experiment != stored:
         experiment.write(paths)
     # A named model's corpus is not the one that it learnt from, so counts in it would explain nothing.

@@ -146,11 +146,6 @@ def _new_tokenizer(recipe: Recipe, sources: list[Source]) -> PreTrainedTokenizer
 
 
 def _describe(corpus: Corpus) -> None:
-    counts, spans = corpus.store.record.counts, corpus.spans
-    say(
-        f"Corpus: {counts.documents:,} documents ({counts.documents_too_short:,} too short for a pair), "
-        f"{counts.sentences:,} sentences, {counts.tokens:,} tokens; "
-        f"{len(spans.training):,} rows to train on and {len(spans.held_out):,} held out."
-    )
-    if not len(spans.held_out):
+    say(corpus.summary())
+    if not len(corpus.spans.held_out):
         say("There will be no held-out losses: they need two documents, and corpus.held_out above 0.")

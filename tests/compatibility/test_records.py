@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.compatibility.freeze import FINETUNING, TWO_MODELS
-from tests.support import ROOT, contents, dsprobe, execute, tensors
+from tests.support import ROOT, contents, dsprobe, execute, succeeds, tensors
 
 WITH_A_NEW_SETTING = f"""
 import dsprobe.cli
@@ -20,7 +20,7 @@ for command in [
     "study --run runs/finished",
     "{FINETUNING} runs/stopped-in-finetuning",
     "intervene --run runs/named-models {TWO_MODELS}",
-    "prepare --recipe inputs/recipe.yaml --run runs/new",
+    "prepare --recipe inputs/recipe.yaml --run runs/newer",
     "pretrain --run runs/finished --set training.added_later=8",
 ]:
     try:
@@ -32,6 +32,7 @@ for command in [
 
 @pytest.mark.slow
 def test_old_runs_resume_after_a_setting_is_added_to_every_section(release):
+    succeeds("prepare", "--recipe", "inputs/recipe.yaml", "--run", "runs/new")  # to lend its token store
     for package in ("dsprobe", "ds_configs"):
         shutil.copytree(ROOT / package, release / package)
     recipe, base = release / "dsprobe" / "settings" / "recipe.py", "class _Section(BaseModel):\n"

@@ -2,23 +2,9 @@ import numpy as np
 import pytest
 
 from dsprobe.corpus import encode
-from dsprobe.corpus.sentences import split_sentences, train_splitter
 from dsprobe.corpus.store import TokenStore
 from dsprobe.runtime.errors import UserError
 from tests.support import TINY, succeeds
-
-
-@pytest.mark.parametrize(
-    "text", ["Lee et al. agree, e.g. here.", ". a", "", "...", "a.", "Hard\nwrapped.\n\nTitle"]
-)
-def test_splitting_loses_no_text(text):
-    sentences = split_sentences(train_splitter([text]), text)
-    assert "".join("".join(sentences).split()) == "".join(text.split())
-
-
-def test_only_a_blank_line_forces_a_break():
-    splitter = train_splitter([""])
-    assert split_sentences(splitter, "Title\n\nIt is\nwrapped. Yes.") == ["Title", "It is wrapped.", "Yes."]
 
 
 def test_short_documents_are_counted_and_never_paired(make_corpus, tokenizer):

@@ -1,6 +1,7 @@
 """Hub ids, against a stand-in on loopback."""
 
 import json
+import sys
 import time
 
 import pandas as pd
@@ -45,3 +46,35 @@ def test_an_unreachable_hub_is_reported_without_retries(tmp_path, arguments, fix
     assert len(output.splitlines()) == 1
     assert fix in output
     assert not (tmp_path / "run").exists()
+
+
+CACHE_IT = "import datasets; datasets.load_dataset('birds/notes', 'en')"
+READ_OFFLINE = """
+from dsprobe.corpus.sources import find_sources
+from dsprobe.runtime.errors import UserError
+from dsprobe.settings.recipe import CorpusSettings
+
+for name, known in [
+    ("birds/notes:en", []),
+    ("birds/notes:en", [{"hub": "birds/notes:en", "revision": "b" * 40}]),
+    ("birds/songs:en", []),
+]:
+    try:
+        (source,) = find_sources([name], CorpusSettings(), known)
+        print(source.revision, *(passage.text for passage in source.passages(CorpusSettings())))
+    except UserError as refusal:
+        print(refusal)
+"""
+
+
+@pytest.mark.slow
+def test_a_cached_data_set_is_read_offline_at_its_own_revision(tmp_path):
+    notes = pd.DataFrame({"text": ["Birds fly.", "Fish swim."]})
+    with serving_data_set(tmp_path / "hub", "birds/notes", {"en": {"train": notes}}) as endpoint:
+        variables = {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path / "cache")}
+        execute([sys.executable, "-c", CACHE_IT], HF_UPDATE_DOWNLOAD_COUNTS="0", **variables)
+    output = execute([sys.executable, "-c", READ_OFFLINE], HF_HUB_OFFLINE="1", **variables)
+    read, of_another_revision, not_cached = output.splitlines()
+    assert read == f"{REVISION} Birds fly. Fish swim."
+    assert "is of revision aaaaaaaaaaaa, and bbbbbbbbbbbb is needed" in of_another_revision
+    assert "datasets.load_dataset('birds/songs', 'en')" in not_cached
