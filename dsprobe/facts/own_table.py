@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dsprobe.facts.items import IS_A, FactSet, Item, Tally
-from dsprobe.facts.wording import OBJECT, SUBJECT
+from dsprobe.facts.templates import TemplateError, as_template, ends_as_a_sentence, template_in
 from dsprobe.inputs.tables import Row, read_table
 
 REQUIRED = ("member", "category", "relation", "object")
@@ -53,22 +53,23 @@ def _item(row: Row, tally: Tally) -> Item:
     row.require(*REQUIRED)
     row.refuse_misspelt(COLUMNS)
     words = {column: row.text(column) for column in COLUMNS}
-    words["relation"] = words["relation"] or words["template"]
+    try:
+        if words["template"]:
+            words["template"] = as_template(words["template"])
+            words["relation"] = words["relation"] or words["template"]
+        elif template := template_in(words["relation"]):
+            words["relation"] = words["template"] = template
+    except TemplateError as error:
+        raise row.fault(str(error)) from None
     if empty := [column for column in REQUIRED if not words[column]]:
         raise row.fault(f"{empty[0]} is empty. Fill it in on every row, or take the row out.")
     # "has an" and "has a" are one relation, whose article follows the object.
     words["relation"] = re.sub(r" an$", " a", words["relation"])
 
-    template = words["template"]
-    if not template and (SUBJECT in words["relation"] or OBJECT in words["relation"]):
-        template = words["relation"]
-    if template and (SUBJECT not in template or template.count(OBJECT) != 1):
-        raise row.fault(f"a template needs {SUBJECT} and one {OBJECT}, as in: A {SUBJECT} eats {OBJECT}.")
-    lacks_full_stop = bool(template) and not re.search(r"[.!?。]['\"”)]?$", template)
-    words["template"] = f"{template}." if lacks_full_stop else template
     item = Item(**words, place=row.place)
-    if lacks_full_stop:
+    if item.template and not ends_as_a_sentence(item.template):
         tally.remark(
             item, "the template has no full stop, which a model would predict instead. One is added."
         )
+        item = replace(item, template=f"{item.template}.")
     return item
