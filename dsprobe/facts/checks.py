@@ -41,10 +41,11 @@ def not_inherited(item: Item) -> str | None:
 class Duplicates:
     """A check that remembers the facts it has seen, and faults each one that comes again."""
 
+    keep_case: bool
     _first_places: dict[tuple[str, ...], str] = field(default_factory=dict)
 
     def __call__(self, item: Item) -> str | None:
-        key = tuple(word.casefold() for word in item.fact)
+        key = item.fact if self.keep_case else tuple(word.casefold() for word in item.fact)
         if key in self._first_places:
             _file, _, row = self._first_places[key].rpartition(", ")
             return f"it is a duplicate of {row}"

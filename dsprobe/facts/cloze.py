@@ -47,6 +47,12 @@ class ClozeEncoder:
         self.cloze = cache(self._cloze)
         self.knows = cache(self._knows)
 
+    @property
+    def is_cased(self) -> bool:
+        """Does the model read "China" and "china" as different words?"""
+        normalizer = self.tokenizer.backend_tokenizer.normalizer
+        return normalizer is None or normalizer.normalize_str("A") != normalizer.normalize_str("a")
+
     def _cloze(self, frame: Frame, word: str) -> Cloze | None:
         """Tokenize `frame` with `word` in its gap.
 

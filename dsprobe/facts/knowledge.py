@@ -9,15 +9,16 @@ from dsprobe.facts.items import IS_A, Item, Triple
 
 
 class Knowledge:
-    """A source's true triples, with or without WordNet's. Case does not tell words apart."""
+    """A source's true triples, with or without WordNet's. Case tells words apart only with `keep_case`."""
 
-    def __init__(self, true_triples: Iterable[Triple], use_wordnet: bool) -> None:
+    def __init__(self, true_triples: Iterable[Triple], use_wordnet: bool, keep_case: bool = False) -> None:
+        self._keep_case = keep_case
         self._use_wordnet = use_wordnet
-        # By subject and relation, both case-folded.
+        # By subject and relation.
         self._objects: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._children: dict[str, set[str]] = defaultdict(set)  # by class
         for subject, relation, object_ in true_triples:
-            self._objects[subject.casefold(), relation.casefold()].add(object_)
+            self._objects[self._key(subject), relation.casefold()].add(object_)
             if relation == IS_A:
                 self._children[object_].add(subject)
         if use_wordnet:
@@ -28,13 +29,16 @@ class Knowledge:
 
     def holds(self, item: Item, relation: str, word: str) -> bool:
         """Is "<member or class> <relation> <word>" known to be true? The item's own words count as true."""
-        own_words = {item.member.casefold(), item.category.casefold(), item.object.casefold()}
-        word = word.casefold()
+        own_words = {self._key(each) for each in (item.member, item.category, item.object)}
+        word = self._key(word)
         return word in own_words or word in self._true_of(item.member, item.category, relation)
+
+    def _key(self, word: str) -> str:
+        return word if self._keep_case else word.casefold()
 
     def _listed(self, subject: str, relation: str) -> set[str]:
         """The objects that the source itself gives this subject, with no inheritance."""
-        return self._objects[subject.casefold(), relation.casefold()]
+        return self._objects[self._key(subject), relation.casefold()]
 
     def _siblings(self, member: str, category: str) -> set[tuple[str, str]]:
         """(word, synset) for the classes that share a parent with this one. Without WordNet, no synsets."""
@@ -53,7 +57,7 @@ class Knowledge:
         return listed | wordnet.own_objects(synset, relation)
 
     def _find_true_of(self, member: str, category: str, relation: str) -> set[str]:
-        """The case-folded objects of the member, its class and the classes above them.
+        """The objects of the member, its class and the classes above them.
 
         It errs towards true, which costs a control at worst.
         """
@@ -64,4 +68,4 @@ class Knowledge:
             objects = wordnet.true_of(member, relation) | wordnet.true_of(category, relation)
         objects.update(*(self._listed(subject, relation) for subject in subjects))
         # Who desires "eat well" desires "eat", and a "woody plant" is a "plant".
-        return {word.casefold() for phrase in objects for word in (phrase, *phrase.split())}
+        return {self._key(word) for phrase in objects for word in (phrase, *phrase.split())}

@@ -1,7 +1,7 @@
 """A researcher's own table of facts."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +14,17 @@ REQUIRED = ("member", "category", "relation", "object")
 COLUMNS = (*REQUIRED, "sibling", "control", "template")
 
 
-def read(path: Path, tally: Tally) -> FactSet:
-    """Each row is a fact, and makes three triples true: its class, sub- and super-statement."""
+def read(path: Path, tally: Tally, keep_case: bool) -> FactSet:
+    """Each row is a fact, and makes three triples true: its class, sub- and super-statement.
+
+    With `keep_case`, spellings that differ in case stay as typed, and are different words.
+    """
     items = tally.note("rows", [_item(row, tally) for row in read_table(path, COLUMNS)])
     for columns in (("category", "sibling"), ("object", "control"), ("relation",)):
-        items = _with_one_spelling(items, columns, tally)
+        if keep_case:
+            _remark_on_case(items, columns, tally)
+        else:
+            items = _with_one_spelling(items, columns, tally)
     triples = {
         triple
         for item in items
@@ -29,6 +35,20 @@ def read(path: Path, tally: Tally) -> FactSet:
         ]
     }
     return FactSet(items, frozenset(triples), "table")
+
+
+def _remark_on_case(items: list[Item], columns: Sequence[str], tally: Tally) -> None:
+    """Once for each further spelling, since it may be a slip and not another word."""
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for item in items:
+        for column in columns:
+            word = getattr(item, column)
+            seen = spellings[word.casefold()]
+            if word in seen:
+                continue
+            if seen:
+                tally.remark(item, f'"{word}" and "{seen[0]}" are two words to this tokenizer. Both stay.')
+            seen.append(word)
 
 
 def _with_one_spelling(items: list[Item], columns: Sequence[str], tally: Tally) -> list[Item]:

@@ -30,7 +30,7 @@ def select_items(settings: FactSettings, encoder: ClozeEncoder, for_transfer: bo
     With `for_transfer`, items also get an outsider and a novel object. They come back sorted.
     """
     tally = Tally()
-    source = _read(settings.source, tally)
+    source = _read(settings.source, tally, encoder.is_cased)
     is_own_table = source.origin == "table"
     one_piece = settings.one_piece
     if one_piece is None:
@@ -64,13 +64,14 @@ def _usable_facts(
 ) -> list[Item]:
     """The distinct facts that pass every check, sorted, so that the source's order changes nothing."""
     items = source.facts
+    keep_case = source.origin == "table" and reading.encoder.is_cased
     if source.origin == "table":
         items = tally.sift("well formed", items, checks.malformed)
     usable = "one-piece" if reading.one_piece else "known"
     items = tally.sift(f"with a {usable} object", items, reading.object)
     items = tally.sift(f"with a {usable} class", items, reading.category)
     items = tally.sift("with no unknown word", items, reading.unknown_word)
-    items = sorted(tally.sift("distinct", items, checks.Duplicates()))
+    items = sorted(tally.sift("distinct", items, checks.Duplicates(keep_case)))
     if settings.rules == "strict":
         items = tally.sift("neither is-a nor antonym", items, checks.not_inherited)
     return items
@@ -84,14 +85,15 @@ def _sample(items: list[Item], settings: FactSettings, tally: Tally) -> list[Ite
     return tally.note("sampled", sorted(items[: settings.sample]))
 
 
-def _read(source: str, tally: Tally) -> FactSet:
+def _read(source: str, tally: Tally, keep_case: bool) -> FactSet:
     """`source` names a generated world, Leap-of-Thought or a file."""
     if world := find_world(source):
         tally.note("facts", world.facts.facts)
         return world.facts
     path = leap_of_thought.download() if source == LEAP_OF_THOUGHT else Path(source).expanduser()
-    is_leap_of_thought = kind_of(path) in (".jsonl", ".json") and leap_of_thought.recognises(path)
-    return leap_of_thought.read(path, tally) if is_leap_of_thought else own_table.read(path, tally)
+    if kind_of(path) in (".jsonl", ".json") and leap_of_thought.recognises(path):
+        return leap_of_thought.read(path, tally)
+    return own_table.read(path, tally, keep_case)
 
 
 def _complete_table(
@@ -103,7 +105,9 @@ def _complete_table(
     tally: Tally,
 ) -> list[Item]:
     """Check the controls that a user's table gives, and draw those that it leaves blank."""
-    items = tally.sift("with no faulty control", items, lambda item: reading.given_controls(item, knowledge))
+    # What the user typed is judged as typed. A draw stays clear of a true word in any case.
+    as_typed = Knowledge(table.true_triples, False, keep_case=True) if reading.encoder.is_cased else knowledge
+    items = tally.sift("with no faulty control", items, lambda item: reading.given_controls(item, as_typed))
     controls = TableControls(table, knowledge, reading.encoder, reading.one_piece, seed)
     filled = {item: controls.fill(item) for item in items}
     cause = "neither the table nor WordNet has a sibling and a control for it; give them"
