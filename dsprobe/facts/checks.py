@@ -10,6 +10,7 @@ from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.wording import OBJECT, frame_for
 
 LONGEST_STATEMENT = 300  # characters
+UNKNOWN = "is unknown to the tokenizer"
 
 _WORD_COLUMNS = ("member", "category", "object", "sibling", "control")
 
@@ -67,43 +68,71 @@ class ReadingChecks:
         return self._unscorable("object", item.object, item.wording, item.category, item.member)
 
     def category(self, item: Item) -> str | None:
-        """The class must be scorable, as the object of the class statement."""
-        return self._unscorable("class", item.category, IS_A, item.member)
+        """The class must be scorable as the object of the class statement, or else known as a subject."""
+        if not item.has_class_statement:
+            return self._unknown("class", item.category)
+        if cause := self.encoder.wording_fault(item.class_template):
+            return cause
+        return self._unscorable("class", item.category, item.class_wording, item.member)
 
     def unknown_word(self, item: Item) -> str | None:
-        text = frame_for(item.member, item.wording, item.object, self.encoder.rules).filled(item.object)
-        return None if self.encoder.knows(text) else f'a word of "{text}" is unknown to the tokenizer'
+        sentences = [(item.wording, item.object)]
+        if item.class_template and item.has_class_statement:
+            sentences.append((item.class_template, item.category))
+        for wording, word in sentences:
+            text = frame_for(item.member, wording, word, self.encoder.rules).filled(word)
+            if not self.encoder.knows(text):
+                return f'a word of "{text}" {UNKNOWN}'
+        return None
 
     def given_controls(self, item: Item, knowledge: Knowledge) -> str | None:
         """A control or sibling that the user gave must be false, and scorable in the correct word's place."""
-        for name, word, correct, wording, subject, relation in [
-            ("control", item.control, item.object, item.wording, item.category, item.relation),
-            ("sibling", item.sibling, item.category, IS_A, item.member, IS_A),
-        ]:
-            if not word:
-                continue
-            if knowledge.holds(item, relation, word):
-                return f'its {name} "{word}" is true of the subject'
-            if not self.encoder.same_article(subject, wording, correct, word):
-                return f'"{correct}" and "{word}" take different articles, which would leak the answer'
-            if cause := self._unscorable(name, word, wording, subject, item.member):
-                return cause
-        return None
+        return self._given_control(item, knowledge) or self._given_sibling(item, knowledge)
 
     def several_pieces(self, item: Item) -> str | None:
         """A remark, not a fault: a word of several tokens is scored, but has no rank in the vocabulary."""
-        words = [(item.object, item.wording), (item.control, item.wording), (item.category, IS_A)]
+        words = [(item.object, item.wording), (item.control, item.wording)]
+        if item.has_class_statement:
+            words.append((item.category, item.class_wording))
         for word, wording in words:
             if self.encoder.pieces(item.member, wording, word) > 1:
                 return f'"{word}" is in several pieces: they are all scored, but it has no rank.'
         return None
+
+    def _given_control(self, item: Item, knowledge: Knowledge) -> str | None:
+        if not item.control:
+            return None
+        if knowledge.holds(item, item.relation, item.control):
+            return f'its control "{item.control}" is true of the subject'
+        if not self.encoder.same_article(item.category, item.wording, item.object, item.control):
+            return _articles_differ(item.object, item.control)
+        return self._unscorable("control", item.control, item.wording, item.category, item.member)
+
+    def _given_sibling(self, item: Item, knowledge: Knowledge) -> str | None:
+        if not item.sibling:
+            return None
+        if knowledge.holds(item, IS_A, item.sibling):
+            return f'its sibling "{item.sibling}" is true of the subject'
+        if not item.has_class_statement:  # Then it is only the subject of the invalid premise.
+            return self._unknown("sibling", item.sibling)
+        if not self.encoder.same_article(item.member, item.class_wording, item.category, item.sibling):
+            cause = _articles_differ(item.category, item.sibling)
+            return f"{cause} of the class statement (--set facts.class_template=null keeps the row)"
+        return self._unscorable("sibling", item.sibling, item.class_wording, item.member)
+
+    def _unknown(self, name: str, word: str) -> str | None:
+        return None if self.encoder.knows(word) else f'its {name} "{word}" {UNKNOWN}'
 
     def _unscorable(self, name: str, word: str, wording: str, *subjects: str) -> str | None:
         """Why `word` cannot be the object after one of these subjects. `name` is its role in messages."""
         for subject in subjects:
             pieces = self.encoder.pieces(subject, wording, word)
             if not pieces:
-                return f'its {name} "{word}" is unknown to the tokenizer, or joins a neighbouring word'
+                return f'its {name} "{word}" {UNKNOWN}, or joins a neighbouring word'
             if pieces > 1 and self.one_piece:
                 return f'its {name} "{word}" is in several pieces (facts.one_piece=false keeps it)'
         return None
+
+
+def _articles_differ(correct: str, control: str) -> str:
+    return f'"{correct}" and "{control}" take different articles, which would leak the answer'

@@ -4,8 +4,8 @@ Each fact seeds its own generator, so adding or removing other facts does not sh
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -19,15 +19,42 @@ from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.seeds import generator
 
 T = TypeVar("T", str, tuple[str, str])
-# Takes a subject, a wording, the correct object and a candidate. Can the candidate stand in for the object?
-_Fits = Callable[[str, str, str, str], bool]
 
 
-def draw_controls(item: Item, knowledge: Knowledge, fits: _Fits, seed: int) -> Item | None:
+@dataclass(frozen=True)
+class ControlRules:
+    """Which words may be drawn: false ones, that the model can score in the correct word's prompt.
+
+    With `same_length`, they must have as many tokens as the correct word too.
+    """
+
+    knowledge: Knowledge
+    encoder: ClozeEncoder
+    same_length: bool = True
+
+    def allow_sibling(self, item: Item, word: str) -> bool:
+        if self.knowledge.holds(item, IS_A, word):
+            return False
+        if not item.has_class_statement:  # Then it is only the subject of the invalid premise.
+            return self.encoder.knows(word)
+        return self._fits(item.member, item.class_wording, item.category, word)
+
+    def allow_control(self, item: Item, word: str) -> bool:
+        if self.knowledge.holds(item, item.relation, word):
+            return False
+        return self._fits(item.category, item.wording, item.object, word)
+
+    def _fits(self, subject: str, wording: str, correct: str, candidate: str) -> bool:
+        fits = self.encoder.can_replace if self.same_length else self.encoder.can_follow
+        return fits(subject, wording, correct, candidate)
+
+
+def draw_controls(item: Item, rules: ControlRules, seed: int) -> Item | None:
     """The item with a sibling and one of the sibling's objects, neither known to be true of it.
 
     A sibling or control that the item already has is kept. None if there is no such pair.
     """
+    knowledge = rules.knowledge
     random = generator("controls", seed, *item.fact)
     siblings = knowledge.siblings(item.member, item.category)
     if item.sibling:
@@ -37,10 +64,10 @@ def draw_controls(item: Item, knowledge: Knowledge, fits: _Fits, seed: int) -> I
         controls = [word for word in objects - {sibling} if not knowledge.holds(item, item.relation, word)]
         if not controls:
             continue
-        if not item.sibling and not _can_be_sibling(item, sibling, knowledge, fits):
+        if not item.sibling and not rules.allow_sibling(item, sibling):
             continue
         for control in _shuffled(controls, random):
-            if item.control or fits(item.category, item.wording, item.object, control):
+            if item.control or rules.allow_control(item, control):
                 return replace(item, sibling=sibling, control=control, synset=synset)
     return None
 
@@ -52,10 +79,11 @@ class TableControls:
         self, table: FactSet, knowledge: Knowledge, encoder: ClozeEncoder, one_piece: bool, seed: int
     ) -> None:
         self._table = table
-        self._knowledge = knowledge
         self._seed = seed
         # Strictest first: a control of another length is the last resort.
-        self._fits = [encoder.can_replace] if one_piece else [encoder.can_replace, encoder.can_follow]
+        self._rules = [ControlRules(knowledge, encoder)]
+        if not one_piece:
+            self._rules.append(ControlRules(knowledge, encoder, same_length=False))
         well_formed = [item for item in table.facts if not malformed(item)]
         self._classes = {item.category for item in well_formed}
         # By relation, the (class, object) pairs that the table states.
@@ -65,29 +93,24 @@ class TableControls:
 
     def fill(self, item: Item) -> Item | None:
         """The item with both a sibling and a control, or None if they cannot be found."""
-        for fits in self._fits:
-            filled = self._from_table(item, fits)
+        for rules in self._rules:
+            filled = self._from_table(item, rules)
             if filled.sibling and filled.control:
                 return filled
         with_control = replace(item, control=filled.control)
-        for fits in self._fits:
-            if drawn := draw_controls(with_control, self._with_wordnet, fits, self._seed):
+        for rules in self._rules:
+            if drawn := draw_controls(with_control, replace(rules, knowledge=self._with_wordnet), self._seed):
                 return drawn
         return None
 
-    def _from_table(self, item: Item, fits: _Fits) -> Item:
+    def _from_table(self, item: Item, rules: ControlRules) -> Item:
         """The item with what the table can give. Its sibling or its control may still be empty."""
 
         def is_sibling(word: str) -> bool:
-            if item.sibling:
-                return word == item.sibling
-            return _can_be_sibling(item, word, self._knowledge, fits)
+            return word == item.sibling if item.sibling else rules.allow_sibling(item, word)
 
         def is_control(word: str) -> bool:
-            if item.control:
-                return word == item.control
-            is_false = not self._knowledge.holds(item, item.relation, word)
-            return is_false and fits(item.category, item.wording, item.object, word)
+            return word == item.control if item.control else rules.allow_control(item, word)
 
         random = generator("table controls", self._seed, *item.fact)
         claims = list(_shuffled(self._claims[item.relation.casefold()], random))
@@ -105,10 +128,6 @@ class TableControls:
             return Knowledge(self._table.true_triples, use_wordnet=True)
         except UserError as error:
             raise UserError(f"{error} Or give every row its sibling and control.") from error
-
-
-def _can_be_sibling(item: Item, word: str, knowledge: Knowledge, fits: _Fits) -> bool:
-    return not knowledge.holds(item, IS_A, word) and fits(item.member, IS_A, item.category, word)
 
 
 def _shuffled(choices: Iterable[T], random: np.random.Generator) -> Iterator[T]:

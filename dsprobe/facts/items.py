@@ -12,6 +12,8 @@ HAS_A = "has a"
 PART_OF = "is part of"
 OPPOSITE_OF = "is the opposite of"
 
+NO_CLASS_STATEMENT = "none"  # as an item's class_template
+
 Triple = tuple[str, str, str]  # subject, relation, object
 T = TypeVar("T")
 
@@ -36,6 +38,7 @@ class Item:
     outsider: str = ""
     other_category: str = ""
     novel: str = ""
+    class_template: str = ""  # if not "A {subject} is a {object}."
     place: str = field(default="", compare=False)  # its row, if it is from a user's table
 
     @property
@@ -46,6 +49,15 @@ class Item:
     def wording(self) -> str:
         """How the property is said: a template, or the relation in plain words."""
         return self.template or self.relation
+
+    @property
+    def has_class_statement(self) -> bool:
+        return self.class_template != NO_CLASS_STATEMENT
+
+    @property
+    def class_wording(self) -> str:
+        """How the class statement is said, if there is one."""
+        return self.class_template or IS_A
 
 
 # Of items.csv.
@@ -63,6 +75,10 @@ class Tally:
         """Only a user's own rows get remarks, since only those can be mended."""
         if item.place:
             self.remarks.append(f"{item.place}: {text}")
+
+    def warn(self, text: str) -> None:
+        """A remark on the whole source. It goes first, since an experiment prints only the first few."""
+        self.remarks.insert(0, text)
 
     def sift(
         self, description: str, items: Iterable[Item], fault: Callable[[Item], str | None]
@@ -100,9 +116,13 @@ class FactSet:
 
 def write_items(path: Path, items: Sequence[Item], columns: Sequence[str] = COLUMNS) -> None:
     """A CSV file with a row for each item, numbered from 0 in the column `item`."""
+    # Without this, resuming an experiment from before that column would change its items.csv and its hash.
+    if not any(item.class_template for item in items):
+        columns = [column for column in columns if column != "class_template"]
     rows = ([number, *(getattr(item, column) for column in columns)] for number, item in enumerate(items))
     write_csv(path, ["item", *columns], rows)
 
 
 def read_items(path: Path) -> list[Item]:
-    return [Item(*(row[column] for column in COLUMNS)) for row in read_csv(path)]
+    """What `write_items` wrote. A column that the file lacks is empty."""
+    return [Item(*(row.get(column, "") for column in COLUMNS)) for row in read_csv(path)]

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from dsprobe.facts.class_statement import as_class_template
 from dsprobe.facts.items import IS_A, FactSet, Item, Tally
 from dsprobe.facts.templates import TemplateError, as_template, ends_as_a_sentence, template_in
 from dsprobe.inputs.tables import Row, read_table
 
 REQUIRED = ("member", "category", "relation", "object")
-COLUMNS = (*REQUIRED, "sibling", "control", "template")
+COLUMNS = (*REQUIRED, "sibling", "control", "template", "class_template")
 
 
 def read(path: Path, tally: Tally, keep_case: bool) -> FactSet:
@@ -81,6 +82,11 @@ def _item(row: Row, tally: Tally) -> Item:
             words["relation"] = words["template"] = template
     except TemplateError as error:
         raise row.fault(str(error)) from None
+    try:
+        if words["class_template"]:
+            words["class_template"] = as_class_template(words["class_template"])
+    except TemplateError as error:
+        raise row.fault(f'in class_template, {error} For no class statement, write "none".') from None
     if empty := [column for column in REQUIRED if not words[column]]:
         raise row.fault(f"{empty[0]} is empty. Fill it in on every row, or take the row out.")
     # "has an" and "has a" are one relation, whose article follows the object.

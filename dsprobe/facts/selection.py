@@ -6,8 +6,9 @@ from pathlib import Path
 
 from analysis.store.columns import FEWEST_CLASSES
 from dsprobe.facts import checks, leap_of_thought, own_table, wordnet
+from dsprobe.facts.class_statement import warn_of_bare_subjects, with_class_templates
 from dsprobe.facts.cloze import ClozeEncoder
-from dsprobe.facts.controls import TableControls, draw_controls
+from dsprobe.facts.controls import ControlRules, TableControls, draw_controls
 from dsprobe.facts.items import IS_A, FactSet, Item, Tally
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.transfer import with_outsiders
@@ -44,14 +45,16 @@ def select_items(settings: FactSettings, encoder: ClozeEncoder, for_transfer: bo
     if is_own_table:
         items = _complete_table(items, source, knowledge, reading, settings.seed, tally)
     else:
-        drawn = (draw_controls(item, knowledge, encoder.can_replace, settings.seed) for item in items)
+        rules = ControlRules(knowledge, encoder)
+        drawn = (draw_controls(item, rules, settings.seed) for item in items)
         items = tally.note("with controls", [item for item in drawn if item])
     _require_some(items, settings, tally)
 
     items = _sample(items, settings, tally)
+    warn_of_bare_subjects(items, settings, tally)
     classes = len({item.category for item in items})
     if classes < FEWEST_CLASSES:
-        tally.remarks.append(f"Too few classes for an interval: it takes {FEWEST_CLASSES}, not {classes}.")
+        tally.warn(f"Too few classes for an interval: it takes {FEWEST_CLASSES}, not {classes}.")
     if for_transfer:
         items = with_outsiders(items, knowledge, encoder, settings)
         paired = [item for item in items if item.novel]
@@ -63,7 +66,7 @@ def _usable_facts(
     source: FactSet, reading: checks.ReadingChecks, settings: FactSettings, tally: Tally
 ) -> list[Item]:
     """The distinct facts that pass every check, sorted, so that the source's order changes nothing."""
-    items = source.facts
+    items = with_class_templates(source.facts, settings)
     keep_case = source.origin == "table" and reading.encoder.is_cased
     if source.origin == "table":
         items = tally.sift("well formed", items, checks.malformed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from analysis.store.columns import MASK
-from dsprobe.facts.items import IS_A, Item
+from dsprobe.facts.items import Item
 from dsprobe.settings.recipe import Rules
 
 SUBJECT, OBJECT = "{subject}", "{object}"
@@ -70,7 +70,7 @@ def statement(item: Item, kind: str, rules: Rules) -> Statement:
     subject, wording, objects = {
         "super": (item.category, item.wording, own),
         "sub": (item.member, item.wording, own),
-        "class": (item.member, IS_A, {"correct": item.category, "control": item.sibling}),
+        "class": (item.member, item.class_wording, {"correct": item.category, "control": item.sibling}),
         "sibling": (item.sibling, item.wording, own),
         "novel": (item.category, item.wording, novel),
         "novel_other": (item.other_category, item.wording, novel),

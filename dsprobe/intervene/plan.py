@@ -29,7 +29,9 @@ class Trial:
     @property
     def hypotheses(self) -> Sequence[str]:
         """The kinds of statement that are scored after each arm."""
-        return TRANSFER_HYPOTHESES if self.is_transfer else KINDS
+        if self.is_transfer:
+            return TRANSFER_HYPOTHESES
+        return [kind for kind in KINDS if kind in self.arms]
 
 
 @dataclass(frozen=True)
@@ -46,19 +48,30 @@ class _Words:
 def plan_trials(items: Sequence[Item], settings: TrialSettings, rules: Rules) -> list[Trial]:
     """Every trial of an experiment, numbered from 0.
 
-    Transfer has trials of its own, which come last and reuse the backgrounds, so it changes no other result.
+    Items with no class statement have trials of their own, without that arm. So has transfer, whose trials
+    come last. Both reuse the backgrounds, and change no other result.
     """
     trials: list[Trial] = []
 
     def add_trials(words: dict[int, _Words], arms: Sequence[str], seed_key: str) -> None:
+        if not words:
+            return
         for background, numbers in _deal(words, settings, generator(seed_key, settings.seed)):
             trials.append(Trial(len(trials), background, numbers, list(arms)))
 
+    with_class, without_class, paired = {}, {}, {}
+    for number, item in enumerate(items):
+        if item.has_class_statement:
+            with_class[number] = _words(number, item, rules)
+        else:
+            without_class[number] = _words(number, item, rules)
+        if item.novel:
+            paired[number] = _transfer_words(item)
+
     arms = [*KINDS, VALIDITY_PREMISE] if settings.validity else KINDS
-    add_trials({number: _words(number, item, rules) for number, item in enumerate(items)}, arms, "trials")
-    paired = {number: _transfer_words(item) for number, item in enumerate(items) if item.novel}
-    if paired:
-        add_trials(paired, TRANSFER_PREMISES, "transfer trials")
+    add_trials(with_class, arms, "trials")
+    add_trials(without_class, [arm for arm in arms if arm != "class"], "trials")
+    add_trials(paired, TRANSFER_PREMISES, "transfer trials")
     return trials
 
 

@@ -1,6 +1,8 @@
 """Tables of facts for tests. They are model-labelled, and written for these tests."""
 
 import csv
+import re
+import shlex
 import string
 
 from transformers import BertTokenizer
@@ -8,7 +10,9 @@ from transformers import BertTokenizer
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.selection import select_items
 from dsprobe.facts.wording import statement
-from dsprobe.settings.recipe import FactSettings
+from dsprobe.settings.overrides import override
+from dsprobe.settings.recipe import FactSettings, Recipe
+from dsprobe.settings.recipe_files import parse_assignments
 
 HEADER = "member,category,relation,object"
 WORDS = "a an is has can the in of lives robin bird nest trout fish lake fly swim"
@@ -42,3 +46,10 @@ def prompts(items, kind):
 
 def remarks_with(selection, text):
     return [remark for remark in selection.tally.remarks if text in remark]
+
+
+def advised_settings(message):
+    """The facts.* settings of each `--set` in a message, read as a shell and the command would."""
+    advice = re.findall(r"--set ('[^']*'|[\w.]+=\w+)", message)
+    changes = [parse_assignments(shlex.split(each)) for each in advice]
+    return [override(Recipe(), each, "--set").facts.model_dump(exclude_defaults=True) for each in changes]

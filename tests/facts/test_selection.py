@@ -8,7 +8,7 @@ from transformers import BertTokenizer
 from dsprobe.corpus.tokenizer import count_tokenizer
 from dsprobe.facts import leap_of_thought
 from dsprobe.facts.cloze import ClozeEncoder
-from dsprobe.facts.controls import draw_controls
+from dsprobe.facts.controls import ControlRules, draw_controls
 from dsprobe.facts.items import Item, Tally, read_items, write_items
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.selection import select_items
@@ -118,7 +118,7 @@ def test_a_control_is_never_known_to_be_true():
     knowledge = Knowledge(triples, use_wordnet=False)
     encoder = ClozeEncoder(count_tokenizer([" ".join(triple) for triple in triples] + ["fly."]), "paper")
     drawn = {
-        draw_controls(Item("duck", "bird", "can", "fly"), knowledge, encoder.can_replace, seed)
+        draw_controls(Item("duck", "bird", "can", "fly"), ControlRules(knowledge, encoder), seed)
         for seed in range(40)
     }
     assert {(item.sibling, item.control) for item in drawn} == {("fish", "spawn"), ("fish", "flap")}

@@ -1,11 +1,12 @@
 from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import permutations
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsprobe.facts.items import Item
+from dsprobe.facts.items import NO_CLASS_STATEMENT, Item
 from dsprobe.intervene.plan import plan_trials
 from dsprobe.settings.recipe import TrialSettings
 
@@ -55,3 +56,13 @@ def test_the_papers_design(backgrounds, sizes):
     assert len({trial.background for trial in trials}) == (backgrounds or 178)
     # Filled at random: an item meets new company in each of its trials.
     assert len({other for trial in trials if 0 in trial.items for other in trial.items}) > 80
+
+
+def test_items_with_no_class_statement_have_trials_without_that_arm_or_hypothesis():
+    items = [item(number, number, number, 20, 20) for number in range(6)]
+    items[4:] = [replace(each, class_template=NO_CLASS_STATEMENT) for each in items[4:]]
+    trials = plan_trials(items, TrialSettings(repeats=1), "strict")
+    assert [(trial.items, trial.arms, trial.hypotheses) for trial in trials] == [
+        ([0, 1, 2, 3], ["super", "sub", "class", "sibling"], ["super", "sub", "class"]),
+        ([4, 5], ["super", "sub", "sibling"], ["super", "sub"]),
+    ]
