@@ -15,6 +15,7 @@ from dsprobe.facts.checks import malformed
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.items import IS_A, FactSet, Item
 from dsprobe.facts.knowledge import Knowledge
+from dsprobe.facts.search import most_tries, random_order
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.seeds import generator
 
@@ -85,14 +86,20 @@ class TableControls:
         if not one_piece:
             self._rules.append(ControlRules(knowledge, encoder, same_length=False))
         well_formed = [item for item in table.facts if not malformed(item)]
-        self._classes = {item.category for item in well_formed}
-        # By relation, the (class, object) pairs that the table states.
-        self._claims: dict[str, set[tuple[str, str]]] = defaultdict(set)
-        for item in well_formed:
-            self._claims[item.relation.casefold()].add((item.category, item.object))
+        self._classes = sorted({item.category for item in well_formed})
+        self._tries = most_tries(len(table.facts))
+        # The (class, object) pairs that the table states, by relation and by what a row may have given:
+        # a sibling, a control or neither.
+        self._claims: dict[tuple[str, str, str], list[tuple[str, str]]] = defaultdict(list)
+        claims = {(item.relation.casefold(), item.category, item.object) for item in well_formed}
+        for relation, category, object_ in sorted(claims):
+            for key in [(relation, "", ""), (relation, category, ""), (relation, "", object_)]:
+                self._claims[key].append((category, object_))
 
     def fill(self, item: Item) -> Item | None:
         """The item with both a sibling and a control, or None if they cannot be found."""
+        if item.sibling and item.control:
+            return item
         for rules in self._rules:
             filled = self._from_table(item, rules)
             if filled.sibling and filled.control:
@@ -113,13 +120,22 @@ class TableControls:
             return word == item.control if item.control else rules.allow_control(item, word)
 
         random = generator("table controls", self._seed, *item.fact)
-        claims = list(_shuffled(self._claims[item.relation.casefold()], random))
-        for sibling, control in claims:
+        claims = self._claims[item.relation.casefold(), "", ""]
+        order = random_order(claims, random, self._tries)
+        pairs = (claims[index] for index in order)
+        if self._tries and (item.sibling or item.control):
+            # A few tries among all claims would miss those of the given word.
+            its_claims = self._claims[item.relation.casefold(), item.sibling, item.control]
+            pairs = (its_claims[index] for index in random_order(its_claims, random, self._tries))
+        for sibling, control in pairs:
             if is_sibling(sibling) and is_control(control):
                 return replace(item, sibling=sibling, control=control)
+
         # No class of the table gives both, so each is looked for alone.
-        sibling = item.sibling or next(filter(is_sibling, _shuffled(self._classes, random)), "")
-        control = item.control or next((word for _, word in claims if is_control(word)), "")
+        classes = (self._classes[index] for index in random_order(self._classes, random, self._tries))
+        objects = (claims[index][1] for index in order)
+        sibling = item.sibling or next(filter(is_sibling, classes), "")
+        control = item.control or next(filter(is_control, objects), "")
         return replace(item, sibling=sibling, control=control)
 
     @cached_property

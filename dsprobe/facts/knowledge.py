@@ -17,28 +17,48 @@ class Knowledge:
         # By subject and relation.
         self._objects: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._children: dict[str, set[str]] = defaultdict(set)  # by class
+        # By relation and word, the subjects that it is true of.
+        self._subjects: dict[tuple[str, str], set[str]] = defaultdict(set)
         for subject, relation, object_ in true_triples:
             self._objects[self._key(subject), relation.casefold()].add(object_)
+            for word in self._words_in(object_):
+                self._subjects[relation.casefold(), word].add(self._key(subject))
             if relation == IS_A:
                 self._children[object_].add(subject)
         if use_wordnet:
             wordnet.load()
         self.siblings = cache(self._siblings)
         self.objects_of = cache(self._objects_of)
-        self._true_of = cache(self._find_true_of)
+        self._classes_of = cache(self._find_classes_of)
+        self._wordnet_classes = cache(self._find_wordnet_classes)
+        self._wordnet_objects = cache(self._find_wordnet_objects)
 
     def holds(self, item: Item, relation: str, word: str) -> bool:
-        """Is "<member or class> <relation> <word>" known to be true? The item's own words count as true."""
-        own_words = {self._key(each) for each in (item.member, item.category, item.object)}
-        word = self._key(word)
-        return word in own_words or word in self._true_of(item.member, item.category, relation)
+        """Is `word` known to be true of the item's member, its class, or a class above them?
+
+        The item's own words count as true. It errs towards true, which costs a control at worst.
+        """
+        member, category, word = self._key(item.member), self._key(item.category), self._key(word)
+        if word in (member, category, self._key(item.object)):
+            return True
+        lineage = [{member, category}, self._classes_of(member), self._classes_of(category)]
+        if self._use_wordnet:
+            if any(word in self._wordnet_objects(each, relation) for each in (item.member, item.category)):
+                return True
+            lineage.append(self._wordnet_classes(item.member, item.category))
+        true_of = self._subjects.get((relation.casefold(), word), set())
+        return any(not true_of.isdisjoint(subjects) for subjects in lineage)
+
+    def _words_in(self, phrase: str) -> set[str]:
+        """Who desires "eat well" desires "eat", and a "woody plant" is a "plant"."""
+        return {self._key(word) for word in (phrase, *phrase.split())}
 
     def _key(self, word: str) -> str:
         return word if self._keep_case else word.casefold()
 
     def _listed(self, subject: str, relation: str) -> set[str]:
         """The objects that the source itself gives this subject, with no inheritance."""
-        return self._objects[self._key(subject), relation.casefold()]
+        return self._objects.get((self._key(subject), relation.casefold()), set())
 
     def _siblings(self, member: str, category: str) -> set[tuple[str, str]]:
         """(word, synset) for the classes that share a parent with this one. Without WordNet, no synsets."""
@@ -56,16 +76,11 @@ class Knowledge:
             listed = listed & wordnet.true_of_sense(synset, relation)
         return listed | wordnet.own_objects(synset, relation)
 
-    def _find_true_of(self, member: str, category: str, relation: str) -> set[str]:
-        """The objects of the member, its class and the classes above them.
+    def _find_classes_of(self, subject: str) -> set[str]:
+        return {self._key(category) for category in self._listed(subject, IS_A)}
 
-        It errs towards true, which costs a control at worst.
-        """
-        subjects = {member, category} | self._listed(member, IS_A) | self._listed(category, IS_A)
-        objects: set[str] = set()
-        if self._use_wordnet:
-            subjects |= wordnet.classes_above(member, category)
-            objects = wordnet.true_of(member, relation) | wordnet.true_of(category, relation)
-        objects.update(*(self._listed(subject, relation) for subject in subjects))
-        # Who desires "eat well" desires "eat", and a "woody plant" is a "plant".
-        return {self._key(word) for phrase in objects for word in (phrase, *phrase.split())}
+    def _find_wordnet_classes(self, member: str, category: str) -> set[str]:
+        return {self._key(word) for word in wordnet.classes_above(member, category)}
+
+    def _find_wordnet_objects(self, subject: str, relation: str) -> set[str]:
+        return {word for phrase in wordnet.true_of(subject, relation) for word in self._words_in(phrase)}
