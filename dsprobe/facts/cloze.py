@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 from transformers import PreTrainedTokenizerBase
 
 from dsprobe.facts.wording import Frame, frame_for
 from dsprobe.settings.recipe import Rules
+
+_MOST_REMEMBERED = 100_000  # sentences; a large table tries millions
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class ClozeEncoder:
         self.tokenizer = tokenizer
         self.rules = rules
         self.wording_fault = wording_fault
-        self.cloze = cache(self._cloze)
-        self.knows = cache(self._knows)
+        self.cloze = lru_cache(_MOST_REMEMBERED)(self._cloze)
+        self.knows = lru_cache(_MOST_REMEMBERED)(self._knows)
 
     @property
     def is_cased(self) -> bool:
@@ -102,10 +104,12 @@ class ClozeEncoder:
 
     def can_follow(self, subject: str, wording: str, correct: str, candidate: str) -> bool:
         """Can `candidate` be scored in the correct object's prompt?"""
-        is_scorable = self.pieces(subject, wording, candidate) > 0
-        return is_scorable and self.same_article(subject, wording, correct, candidate)
+        if not self.same_article(subject, wording, correct, candidate):
+            return False
+        return self.pieces(subject, wording, candidate) > 0
 
     def can_replace(self, subject: str, wording: str, correct: str, candidate: str) -> bool:
         """As `can_follow`, and with as many tokens, since every further token costs log-probability."""
-        is_as_long = self.pieces(subject, wording, candidate) == self.pieces(subject, wording, correct)
-        return is_as_long and self.can_follow(subject, wording, correct, candidate)
+        if not self.can_follow(subject, wording, correct, candidate):
+            return False
+        return self.pieces(subject, wording, candidate) == self.pieces(subject, wording, correct)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from analysis.store.columns import MASK
 from dsprobe.facts.items import Item
@@ -38,6 +38,7 @@ class Statement:
     objects: dict[str, str]  # by target: the correct one, and its control if it has one
 
 
+@lru_cache(1024)  # Each candidate is compared with the correct word's frame.
 def frame_for(subject: str, wording: str, object_: str, rules: Rules) -> Frame:
     """The sentence about `subject`, with a gap where `object_` goes.
 
