@@ -18,12 +18,20 @@ _WORD_COLUMNS = ("member", "category", "object", "sibling", "control")
 def malformed(item: Item) -> str | None:
     """Faults of typing, which hold whatever the model."""
     for column in _WORD_COLUMNS:
-        word = getattr(item, column)
-        if re.match(r"an? ", word, re.IGNORECASE):
-            return f'the article in its {column} "{word}" would leak the answer; put it in the relation'
-        if word.endswith(".") and column != "member":
-            return f'its {column} "{word}" ends in a full stop, which belongs to the sentence'
-    text = " ".join([item.wording, *(getattr(item, column) for column in _WORD_COLUMNS)])
+        if cause := malformed_word(column, getattr(item, column)):
+            return cause
+    return _malformed_text(" ".join([item.wording, *(getattr(item, column) for column in _WORD_COLUMNS)]))
+
+
+def malformed_word(column: str, word: str) -> str | None:
+    if re.match(r"an? ", word, re.IGNORECASE):
+        return f'the article in its {column} "{word}" would leak the answer; put it in the relation'
+    if word.endswith(".") and column not in ("member", "outsider"):
+        return f'its {column} "{word}" ends in a full stop, which belongs to the sentence'
+    return _malformed_text(word)
+
+
+def _malformed_text(text: str) -> str | None:
     if MASK in text:
         return f"it holds {MASK}; a template marks the object with {OBJECT}"
     if len(text) > LONGEST_STATEMENT:

@@ -29,7 +29,7 @@ class Knowledge:
             wordnet.load()
         self.siblings = cache(self._siblings)
         self.objects_of = cache(self._objects_of)
-        self._classes_of = cache(self._find_classes_of)
+        self._class_keys = cache(self._find_class_keys)
         self._wordnet_classes = cache(self._find_wordnet_classes)
         self._wordnet_objects = cache(self._find_wordnet_objects)
 
@@ -41,13 +41,23 @@ class Knowledge:
         member, category, word = self._key(item.member), self._key(item.category), self._key(word)
         if word in (member, category, self._key(item.object)):
             return True
-        lineage = [{member, category}, self._classes_of(member), self._classes_of(category)]
+        lineage = [{member, category}, self._class_keys(member), self._class_keys(category)]
         if self._use_wordnet:
             if any(word in self._wordnet_objects(each, relation) for each in (item.member, item.category)):
                 return True
             lineage.append(self._wordnet_classes(item.member, item.category))
         true_of = self._subjects.get((relation.casefold(), word), set())
         return any(not true_of.isdisjoint(subjects) for subjects in lineage)
+
+    def classes_of(self, member: str) -> list[str]:
+        """Those that the source itself gives the member."""
+        return sorted(self._listed(member, IS_A))
+
+    def are_siblings(self, item: Item, category: str) -> bool:
+        """Does `category` share a parent with the item's class?"""
+        if self._use_wordnet:
+            return any(word == category for word, _ in self.siblings(item.member, item.category))
+        return any(category in self._children[parent] for parent in self._listed(item.category, IS_A))
 
     def _words_in(self, phrase: str) -> set[str]:
         """Who desires "eat well" desires "eat", and a "woody plant" is a "plant"."""
@@ -76,7 +86,7 @@ class Knowledge:
             listed = listed & wordnet.true_of_sense(synset, relation)
         return listed | wordnet.own_objects(synset, relation)
 
-    def _find_classes_of(self, subject: str) -> set[str]:
+    def _find_class_keys(self, subject: str) -> set[str]:
         return {self._key(category) for category in self._listed(subject, IS_A)}
 
     def _find_wordnet_classes(self, member: str, category: str) -> set[str]:

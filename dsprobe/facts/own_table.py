@@ -12,7 +12,9 @@ from dsprobe.facts.templates import TemplateError, as_template, ends_as_a_senten
 from dsprobe.inputs.tables import Row, read_table
 
 REQUIRED = ("member", "category", "relation", "object")
-COLUMNS = (*REQUIRED, "sibling", "control", "template", "class_template")
+_TRANSFER_COLUMNS = ("outsider", "other_category", "novel")
+_OTHER_COLUMNS = (*REQUIRED, "sibling", "control", "template", "class_template")
+COLUMNS = (*_OTHER_COLUMNS, *_TRANSFER_COLUMNS)
 
 
 def read(path: Path, tally: Tally, keep_case: bool) -> FactSet:
@@ -21,7 +23,7 @@ def read(path: Path, tally: Tally, keep_case: bool) -> FactSet:
     With `keep_case`, spellings that differ in case stay as typed, and are different words.
     """
     items = tally.note("rows", [_item(row, tally) for row in read_table(path, COLUMNS)])
-    for columns in (("category", "sibling"), ("object", "control"), ("relation",)):
+    for columns in (("category", "sibling", "other_category"), ("object", "control", "novel"), ("relation",)):
         if keep_case:
             _remark_on_case(items, columns, tally)
         else:
@@ -72,7 +74,9 @@ def _with_one_spelling(items: list[Item], columns: Sequence[str], tally: Tally) 
 
 def _item(row: Row, tally: Tally) -> Item:
     row.require(*REQUIRED)
-    row.refuse_misspelt(COLUMNS)
+    # A column such as "novelty" is only taken for a slip in a table that gives words for transfer.
+    gives_transfer = any(column in row.cells for column in _TRANSFER_COLUMNS)
+    row.refuse_misspelt(COLUMNS if gives_transfer else _OTHER_COLUMNS)
     words = {column: row.text(column) for column in COLUMNS}
     try:
         if words["template"]:

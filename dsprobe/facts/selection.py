@@ -1,7 +1,9 @@
 """From a source of facts to the items of an experiment, with a count for every step."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from analysis.store.columns import FEWEST_CLASSES
@@ -9,9 +11,11 @@ from dsprobe.facts import checks, leap_of_thought, own_table, wordnet
 from dsprobe.facts.class_statement import warn_of_bare_subjects, with_class_templates
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.controls import ControlRules, TableControls, draw_controls
-from dsprobe.facts.items import IS_A, FactSet, Item, Tally
+from dsprobe.facts.items import FactSet, Item, Tally
 from dsprobe.facts.knowledge import Knowledge
+from dsprobe.facts.lexicon import Lexicon
 from dsprobe.facts.transfer import with_outsiders
+from dsprobe.facts.transfer_rules import TransferRules, without_transfer
 from dsprobe.facts.worlds import find_world
 from dsprobe.inputs.text import kind_of
 from dsprobe.runtime.errors import UserError
@@ -42,23 +46,35 @@ def select_items(settings: FactSettings, encoder: ClozeEncoder, for_transfer: bo
     _require_some(items, settings, tally)
 
     knowledge = Knowledge(source.true_triples, use_wordnet=source.origin == "leap-of-thought")
+    as_typed = knowledge
+    fill: Callable[[Item], Item | None]
     if is_own_table:
-        items = _complete_table(items, source, knowledge, reading, settings.seed, tally)
+        # What the user typed is judged as typed. A draw stays clear of a true word in any case.
+        if encoder.is_cased:
+            as_typed = Knowledge(source.true_triples, use_wordnet=False, keep_case=True)
+        items = tally.sift(
+            "with no faulty control", items, lambda each: reading.given_controls(each, as_typed)
+        )
+        fill = TableControls(source, knowledge, encoder, one_piece, settings.seed).fill
+        cause = "neither the table nor WordNet has a sibling and a control for it; give them"
     else:
-        rules = ControlRules(knowledge, encoder)
-        drawn = (draw_controls(item, rules, settings.seed) for item in items)
-        items = tally.note("with controls", [item for item in drawn if item])
+        fill = partial(draw_controls, rules=ControlRules(knowledge, encoder), seed=settings.seed)
+        cause = "no sibling of its class has an object that could be its control"
+    items = _with_controls(items, fill, cause, tally)
     _require_some(items, settings, tally)
+    lexicon = Lexicon(source) if is_own_table and wordnet.is_installed() else None
+    if is_own_table:
+        _remark_on_doubtful_words(items, reading, lexicon, tally)
 
     items = _sample(items, settings, tally)
     warn_of_bare_subjects(items, settings, tally)
     classes = len({item.category for item in items})
     if classes < FEWEST_CLASSES:
         tally.warn(f"Too few classes for an interval: it takes {FEWEST_CLASSES}, not {classes}.")
-    if for_transfer:
-        items = with_outsiders(items, knowledge, encoder, settings)
-        paired = [item for item in items if item.novel]
-        tally.note("of them with an outsider and a novel object for transfer", paired)
+    if not for_transfer:
+        return Selection([without_transfer(item) for item in items], tally)
+    items = with_outsiders(items, TransferRules(encoder, knowledge, as_typed, lexicon), settings, tally)
+    _count_transfer(items, tally, lacks_wordnet=is_own_table and not lexicon)
     return Selection(items, tally)
 
 
@@ -99,36 +115,39 @@ def _read(source: str, tally: Tally, keep_case: bool) -> FactSet:
     return own_table.read(path, tally, keep_case)
 
 
-def _complete_table(
-    items: list[Item],
-    table: FactSet,
-    knowledge: Knowledge,
-    reading: checks.ReadingChecks,
-    seed: int,
-    tally: Tally,
+def _with_controls(
+    items: list[Item], fill: Callable[[Item], Item | None], cause: str, tally: Tally
 ) -> list[Item]:
-    """Check the controls that a user's table gives, and draw those that it leaves blank."""
-    # What the user typed is judged as typed. A draw stays clear of a true word in any case.
-    as_typed = Knowledge(table.true_triples, False, keep_case=True) if reading.encoder.is_cased else knowledge
-    items = tally.sift("with no faulty control", items, lambda item: reading.given_controls(item, as_typed))
-    controls = TableControls(table, knowledge, reading.encoder, reading.one_piece, seed)
-    filled = {item: controls.fill(item) for item in items}
-    cause = "neither the table nor WordNet has a sibling and a control for it; give them"
+    """The items as `fill` completes them. Those that it cannot complete are left out, for `cause`."""
+    filled = {item: fill(item) for item in items}
     kept = tally.sift("with controls", items, lambda item: None if filled[item] else cause)
-    items = [filled[item] or item for item in kept]
+    return [filled[item] or item for item in kept]
 
-    # Only a remark, or the items would depend on whether WordNet happens to be installed.
-    lexicon = Knowledge((), use_wordnet=True) if wordnet.is_installed() else None
+
+def _remark_on_doubtful_words(
+    items: list[Item], reading: checks.ReadingChecks, lexicon: Lexicon | None, tally: Tally
+) -> None:
+    """Only remarks, so that the controls are the same whether or not WordNet is installed."""
     for item in items:
         if remark := reading.several_pieces(item):
             tally.remark(item, remark)
-        for name, word, relation in [
-            ("control", item.control, item.relation),
-            ("sibling", item.sibling, IS_A),
-        ]:
-            if lexicon and lexicon.holds(item, relation, word):
-                tally.remark(item, f'WordNet has its {name} "{word}" as true of the subject. Check it.')
-    return items
+        if lexicon and lexicon.holds_as_property(item, item, item.control):
+            tally.remark(item, f'WordNet has its control "{item.control}" as true of the subject. Check it.')
+        if lexicon and lexicon.holds_as_class(item, item.sibling):
+            tally.remark(item, f'WordNet has its sibling "{item.sibling}" as true of the subject. Check it.')
+
+
+def _count_transfer(items: list[Item], tally: Tally, lacks_wordnet: bool) -> None:
+    """The step's description is stored and reported, so it says when WordNet had no part in the draws."""
+    paired = [item for item in items if item.novel]
+    description = "of them with an outsider and a novel object for transfer"
+    if paired and lacks_wordnet:
+        description += ", not checked against WordNet"
+        tally.warn(
+            "WordNet is not installed, so the novel objects for transfer are checked against your table "
+            f"alone, and some may be true. With it, others may be drawn. {wordnet.HOW_TO_INSTALL}"
+        )
+    tally.note(description, paired)
 
 
 def _cap(items: list[Item], settings: FactSettings, tally: Tally) -> list[Item]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from nltk.corpus import wordnet
@@ -12,13 +13,16 @@ from dsprobe.inputs.downloads import with_nltk_data
 
 Synset = Any
 
+# Only for looking up. No source of facts has this relation, so no control is drawn by it.
+MADE_OF = "has the substance meronym"
+HOW_TO_INSTALL = (
+    "Run `python -m nltk.downloader wordnet` where there is a network, and point NLTK_DATA at the result."
+)
+
 
 def load() -> None:
     """Open WordNet, fetching it first if need be."""
-    fix = (
-        "Run `python -m nltk.downloader wordnet` where there is a network, and point NLTK_DATA at the result."
-    )
-    with_nltk_data("wordnet", _open, fix)
+    with_nltk_data("wordnet", _open, HOW_TO_INSTALL)
 
 
 def is_installed() -> bool:
@@ -32,6 +36,11 @@ def _open() -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*multilingual functions")
         wordnet.ensure_loaded()
+
+
+@cache
+def singular(noun: str) -> str:
+    return wordnet.morphy(noun.lower(), "n") or noun
 
 
 def siblings(member: str, category: str) -> set[tuple[str, str]]:
@@ -91,6 +100,8 @@ def _parts_or_wholes(synsets: Iterable[Synset], relation: str) -> set[str]:
         return _words(part for synset in synsets for part in synset.part_meronyms())
     if relation == PART_OF:
         return _words(whole for synset in synsets for whole in synset.part_holonyms())
+    if relation == MADE_OF:
+        return _words(substance for synset in synsets for substance in synset.substance_meronyms())
     return set()
 
 

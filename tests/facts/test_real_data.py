@@ -80,3 +80,17 @@ def test_wordnet_fills_what_a_table_cannot(train_file, tmp_path):
     sibling = wordnet.synset(item.synset)
     assert sibling.hypernyms() == wordnet.synset("car.n.01").hypernyms()
     assert item.control in {name for part in sibling.part_meronyms() for name in part.lemma_names()}
+
+
+def test_no_novel_object_is_a_part_that_wordnet_gives_the_subject(train_file, tmp_path):
+    rows = ["bus,vehicle,wheel", "car,vehicle,wheel", "barn,building,roof", "oak,tree,trunk", "cod,fish,fin"]
+    (tmp_path / "facts.csv").write_text("member,category,object,relation\n" + ",has a\n".join([*rows, ""]))
+    encoder = ClozeEncoder(load_tokenizer("google-bert/bert-base-uncased"), "strict")
+    taught = set()
+    for seed in range(20):
+        for item in select_items(
+            FactSettings(source=str(tmp_path / "facts.csv"), seed=seed), encoder, True
+        ).items:
+            taught |= {(item.member, item.novel), (item.outsider, item.novel)}
+    assert ("bus", "fin") in taught
+    assert not taught & {("bus", "roof"), ("car", "roof"), ("car", "trunk")}
