@@ -136,9 +136,9 @@ class ReadingChecks:
         for subject in subjects:
             pieces = self.encoder.pieces(subject, wording, word)
             if not pieces:
-                return f'its {name} "{word}" {UNKNOWN}, or joins a neighbouring word'
+                return self._unknown(name, word) or f'its {name} "{word}" joins a neighbouring word'
             if pieces > 1 and self.one_piece:
-                return f'its {name} "{word}" is in several pieces (facts.one_piece=false keeps it)'
+                return f'its {name} "{word}" is in several pieces (--set facts.one_piece=false keeps it)'
         return None
 
 

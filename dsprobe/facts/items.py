@@ -70,6 +70,8 @@ class Tally:
 
     steps: list[tuple[str, int]] = field(default_factory=list)  # description, and how many were left
     remarks: list[str] = field(default_factory=list)
+    # The first item that the latest filter to drop any left out, and why.
+    last_fault: tuple[Item, str] | None = None
 
     def remark(self, item: Item, text: str) -> None:
         """Only a user's own rows get remarks, since only those can be mended."""
@@ -84,12 +86,15 @@ class Tally:
         self, description: str, items: Iterable[Item], fault: Callable[[Item], str | None]
     ) -> list[Item]:
         """Keep and count the items in which `fault` finds nothing. Each other one gets a remark."""
-        kept = []
+        kept, faults = [], []
         for item in items:
             if cause := fault(item):
                 self.remark(item, f"left out, because {cause}.")
+                faults.append((item, cause))
             else:
                 kept.append(item)
+        if faults:
+            self.last_fault = faults[0]
         return self.note(description, kept)
 
     def note(self, description: str, left: Sequence[T]) -> list[T]:

@@ -168,9 +168,16 @@ def _cap(items: list[Item], settings: FactSettings, tally: Tally) -> list[Item]:
 
 
 def _require_some(items: list[Item], settings: FactSettings, tally: Tally) -> None:
-    if not items:
-        first = f" {tally.remarks[0]}" if tally.remarks else ""
-        raise UserError(
-            f"There are no usable facts in {settings.source} ({tally}).{first} "
-            "Give other facts with --facts, or use a tokenizer that knows their words."
-        )
+    """The advice is for the filter that took the last facts, so following it leaves some."""
+    if items:
+        return
+    why, fix = "", "Give other facts."
+    if tally.last_fault:
+        item, cause = tally.last_fault
+        which = item.place or ", ".join(item.fact)
+        why = f" {which}: left out, because {cause}."
+        if checks.UNKNOWN in cause:
+            fix = "Give other facts, or use a tokenizer that knows their words."
+        elif item.place:
+            fix = "Mend the table."
+    raise UserError(f"There are no usable facts in {settings.source} ({tally}).{why} {fix}")
