@@ -11,6 +11,8 @@ import pandas as pd
 from analysis.store.parts import read_observations
 from analysis.store.paths import DEFAULT_EXPERIMENT
 from dsprobe import study
+from dsprobe.runtime.console import rewording
+from dsprobe.runtime.python_terms import PythonTerms
 from dsprobe.settings.options import RunOptions
 
 Name = str | PathLike[str]
@@ -30,13 +32,16 @@ def probe(
     folder, and a second call goes on from there. Bad input raises `dsprobe.UserError`.
     """
     with tempfile.TemporaryDirectory(prefix="dsprobe-") as scratch:
+        table_file, temporary_run = Path(scratch) / "facts.jsonl", Path(scratch) / "run"
+        row_labels = []
         if isinstance(facts, pd.DataFrame):
-            table, facts = facts, Path(scratch) / "facts.jsonl"
-            table.to_json(facts, orient="records", lines=True)
+            facts.to_json(table_file, orient="records", lines=True)
+            row_labels, facts = list(facts.index), table_file
         given = {"facts.source": facts and fspath(facts), "corpus.sources": corpus and _names(corpus)}
-        options = RunOptions(run=Path(run or Path(scratch) / "run"), settings=settings or {}, flags=given)
-        paths = study.intervene(options, DEFAULT_EXPERIMENT, _names(model))
-        return read_observations(paths, paths.experiment(DEFAULT_EXPERIMENT))
+        options = RunOptions(run=Path(run or temporary_run), settings=settings or {}, flags=given)
+        with rewording(PythonTerms(table_file, row_labels, temporary_run).reword):
+            paths = study.intervene(options, DEFAULT_EXPERIMENT, _names(model))
+            return read_observations(paths, paths.experiment(DEFAULT_EXPERIMENT))
 
 
 def _names(given: Name | Sequence[Name]) -> list[str]:

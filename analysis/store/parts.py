@@ -17,7 +17,6 @@ from analysis.store.paths import ExperimentPaths, RunPaths
 from analysis.store.records import VERSION, Record
 
 _TEXT_COLUMNS = [name for name, kind in OBSERVATION_COLUMNS.items() if kind == "string"]
-_MAKE_AGAIN = "Delete it, and `dsprobe intervene` will make it again."
 
 
 class PartRecord(Record):
@@ -66,7 +65,7 @@ def read_parts(
                 is_of_checkpoint = not record.released
             if not is_of_checkpoint or table["step"].unique().to_pylist() != [step]:
                 raise UserError(
-                    f"{path.parent} was made from another checkpoint than the run's. {_MAKE_AGAIN}"
+                    f"{path.parent} was made from another checkpoint than the run's. {_make_again(experiment)}"
                 )
             tables.append(table)
     return tables
@@ -80,7 +79,8 @@ def _read_part(path: Path, columns: list[str]) -> tuple[pa.Table, PartRecord]:
             part = PartRecord.from_content(content | {VERSION: int(content[VERSION])}, path)
             return file.read(columns).select(columns), part
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-        raise UserError(f"{path} is damaged ({' '.join(str(error).split())}). {_MAKE_AGAIN}") from error
+        fix = _make_again(ExperimentPaths(path.parents[1]))
+        raise UserError(f"{path} is damaged ({' '.join(str(error).split())}). {fix}") from error
 
 
 def read_cooccurrence(experiment: ExperimentPaths) -> bytes | None:
@@ -90,5 +90,10 @@ def read_cooccurrence(experiment: ExperimentPaths) -> bytes | None:
         return None
     data = path.read_bytes()
     if hashlib.sha256(data).hexdigest() != CooccurrenceRecord.read(record).sha256:
-        raise UserError(f"{path} has changed since it was written. {_MAKE_AGAIN}")
+        raise UserError(f"{path} has changed since it was written. {_make_again(experiment)}")
     return data
+
+
+def _make_again(experiment: ExperimentPaths) -> str:
+    command = f"dsprobe intervene {experiment.run.option} --name {experiment.name}"
+    return f"Delete it, and `{command}` will make it again."

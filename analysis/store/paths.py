@@ -1,6 +1,7 @@
 """Where each file of a run lies."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,10 @@ class ExperimentPaths:
     @property
     def name(self) -> str:
         return self.root.name
+
+    @property
+    def run(self) -> "RunPaths":
+        return RunPaths(self.root.parents[1])
 
     @property
     def record(self) -> Path:
@@ -100,6 +105,11 @@ class RunPaths:
     root: Path
 
     @property
+    def option(self) -> str:
+        """How a command in a message names this run, quoted so that it can be pasted."""
+        return f"--run {shlex.quote(str(self.root))}"
+
+    @property
     def manifest(self) -> Path:
         return self.root / "run.json"
 
@@ -158,6 +168,6 @@ def find_run(folder: Path | None) -> RunPaths:
     if not RunPaths(folder).manifest.is_file():
         raise UserError(
             f"{folder} is not a run: it has no run.json. Check the path, "
-            f"or start a run there with `dsprobe study --run {folder}`."
+            f"or start a run there with `dsprobe study {RunPaths(folder).option}`."
         )
     return RunPaths(folder)

@@ -15,7 +15,7 @@ _USUAL = f"A {SUBJECT} is a {OBJECT}."
 _WORDS_FOR_NONE = (NO_CLASS_STATEMENT, "null", "off")
 # After these, and perhaps an adjective, a subject is a singular noun that can take "a".
 _COUNTED_SUBJECT = re.compile(rf"\b(?:an?|the|every|each) (?:\w+ )?{re.escape(SUBJECT)}", re.IGNORECASE)
-_WORD_IT = f"""--set 'facts.class_template="{SUBJECT} is a {OBJECT}."'"""
+_WORD_IT = f"--set 'facts.class_template={SUBJECT} is a {OBJECT}.'"
 
 
 def as_class_template(text: str) -> str:

@@ -1,5 +1,7 @@
 """`dsprobe facts`: read a source of facts, say what is wrong with it, and write the clean items."""
 
+import json
+import shlex
 from pathlib import Path
 
 from dsprobe.corpus.tokenizer import open_tokenizer
@@ -13,7 +15,22 @@ from dsprobe.settings.options import RunOptions
 from dsprobe.settings.recipe import Recipe
 
 
+def command_to_check(recipe: Recipe, tokenizer: str) -> str:
+    """The `dsprobe facts` command that makes the same remarks as an experiment with this recipe."""
+    changed = recipe.facts.model_dump(exclude={"source"}, exclude_defaults=True)
+    assignments = [f"facts.{name}={_as_typed(value)}" for name, value in changed.items()]
+    if not recipe.trials.transfer:
+        assignments.append("trials.transfer=false")
+    command = ["dsprobe", "facts", recipe.facts.source, "--tokenizer", tokenizer]
+    return shlex.join([*command, "--set", *assignments] if assignments else command)
+
+
+def _as_typed(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def check_facts(options: RunOptions, out: Path | None) -> None:
+    """Print every remark and count. `out` gets the items, with every word that was drawn for them."""
     recipe = options.apply_to(Recipe())
     if out and (out.suffix.lower() != ".csv" or out.is_dir()):
         raise UserError(f"--out {out} is not a CSV file's name. End it in .csv.")

@@ -12,6 +12,9 @@ from dsprobe.facts.items import Item
 from dsprobe.runtime.seeds import generator
 from dsprobe.settings.recipe import Rules, TrialSettings
 
+# Grouping takes time as the square of the slots, so more than this many are grouped a share at a time.
+_MOST_SLOTS_AT_ONCE = 50_000
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -110,6 +113,9 @@ def _group(
     slots: list[int], words: dict[int, _Words], size: int, random: np.random.Generator
 ) -> list[list[int]]:
     """Split slots (item numbers) into as few groups of at most `size` as a greedy search finds."""
+    if len(slots) > _MOST_SLOTS_AT_ONCE:
+        shares = np.array_split(slots, math.ceil(len(slots) / _MOST_SLOTS_AT_ONCE))
+        return [group for share in shares for group in _group(share.tolist(), words, size, random)]
     demand = Counter(word for item in slots for word in words[item].claimed)
     hardest_first = sorted(slots, key=lambda item: -max(demand[word] for word in words[item].claimed))
     # Every slot that claims a word needs a group of its own.

@@ -85,7 +85,7 @@ def _own_checkpoints(options: RunOptions, run: RunPaths, paths: ExperimentPaths)
     base = with_settings_of(as_main, paths)  # A new experiment is a variation on the main one.
     recipe = _apply(options, base, _FREE_IN_A_RUN, "facts.* and trials.*")
     if not run.tokens.is_dir():
-        raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare --run {run.root}`.")
+        raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare {run.option}`.")
     return _Target(recipe, PAIRS, Corpus.open(run.tokens, recipe).tokenizer, run.tokens)
 
 

@@ -8,17 +8,19 @@ from analysis.errors import UserError
 from analysis.store.experiment import NamedModels
 from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths
+from dsprobe.checkpoints.named import NamedModel
+from dsprobe.corpus.store import TOKENIZER
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.selection import select_items
 from dsprobe.intervene.experiment import Experiment
+from dsprobe.intervene.fact_check import command_to_check
 from dsprobe.intervene.plan import plan_trials
 from dsprobe.runs.changes import differences, require_unchanged
 from dsprobe.runtime.console import say
-from dsprobe.settings.recipe import FactSettings, Recipe, TrialSettings
+from dsprobe.settings.recipe import CORPUS_TOKENIZER, MODELS_TOKENIZER, FactSettings, Recipe, TrialSettings
 from dsprobe.settings.stored import from_stored
 
 _MOST_REMARKS = 10
-_FIX = "Put them back, or start another with `dsprobe intervene --name NAME`."
 
 
 def settle_experiment(
@@ -29,7 +31,7 @@ def settle_experiment(
     if not stored:
         if has_observations:
             raise UserError(f"{paths.record} is missing. Restore it from a copy, or start anew with --name.")
-        return _design(recipe, encoder, named_models)
+        return _design(paths, recipe, encoder, named_models)
     if stored.named_models and not named_models:
         raise UserError(f"{paths.root} probes other models than this run's. Choose another --run.")
 
@@ -40,16 +42,21 @@ def settle_experiment(
     has_same_source = _has_same_source(stored, recipe.facts)
     # Other models, or another tokenizer, may be able to read other facts.
     if not has_observations and (changes or named_models or not has_same_source):
-        return _design(recipe, encoder, named_models)
-    if not changes and not has_same_source:
+        return _design(paths, recipe, encoder, named_models)
+    # A file that has only moved keeps its items, even if today's rules would draw others from it.
+    has_moved = stored.source_sha256 and stored.source_sha256 == _source_sha256(recipe.facts)
+    if not (changes or has_same_source or has_moved):
         selection = select_items(recipe.facts, encoder, recipe.trials.transfer)
         if selection.items != stored.items:
             changes = [f"{recipe.facts.source} gives other items"]
-    require_unchanged(f"The experiment {paths.root}", changes, _FIX)
+    fix = f"Put them back, or start another: give them to `dsprobe intervene {paths.run.option} --name NAME`."
+    require_unchanged(f"The experiment {paths.root}", changes, fix)
     return replace(stored, named_models=named_models)
 
 
-def _design(recipe: Recipe, encoder: ClozeEncoder, named_models: NamedModels | None) -> Experiment:
+def _design(
+    paths: ExperimentPaths, recipe: Recipe, encoder: ClozeEncoder, named_models: NamedModels | None
+) -> Experiment:
     if recipe.trials.premises >= recipe.trial_batch_size:
         raise UserError(
             f"{recipe.trials.premises} premises leave no background in a batch of "
@@ -60,7 +67,8 @@ def _design(recipe: Recipe, encoder: ClozeEncoder, named_models: NamedModels | N
     for remark in remarks[:_MOST_REMARKS]:
         say(remark)
     if len(remarks) > _MOST_REMARKS:
-        say(f"`dsprobe facts {recipe.facts.source}` lists {len(remarks) - _MOST_REMARKS:,} more.")
+        command = command_to_check(recipe, _tokenizer_name(paths, recipe, named_models))
+        say(f"`{command}` lists {len(remarks) - _MOST_REMARKS:,} more.")
     say(f"Facts: {selection.tally}.")
     return Experiment(
         facts=recipe.facts,
@@ -72,6 +80,15 @@ def _design(recipe: Recipe, encoder: ClozeEncoder, named_models: NamedModels | N
         source_sha256=_source_sha256(recipe.facts),
         named_models=named_models,
     )
+
+
+def _tokenizer_name(paths: ExperimentPaths, recipe: Recipe, named_models: NamedModels | None) -> str:
+    """The experiment's tokenizer, as --tokenizer takes it."""
+    if recipe.model.tokenizer == CORPUS_TOKENIZER:
+        return str(paths.run.tokens / TOKENIZER)
+    if recipe.model.tokenizer == MODELS_TOKENIZER and named_models:
+        return NamedModel(named_models.models[0].place).home
+    return recipe.model.tokenizer
 
 
 def _has_same_source(stored: Experiment, facts: FactSettings) -> bool:

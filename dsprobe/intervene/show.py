@@ -22,7 +22,9 @@ def show_trial(
     run: RunPaths, paths: ExperimentPaths, number: int, step: int | None, background_rows: int
 ) -> Iterator[str]:
     if not paths.record.is_file():
-        names = ", ".join(each.name for each in run.experiments()) or "none; run `dsprobe intervene`"
+        names = ", ".join(each.name for each in run.experiments())
+        if not names:
+            raise UserError(f"{run.root} has no experiment yet. Run `dsprobe intervene {run.option}` first.")
         raise UserError(f"{run.root} has no experiment {paths.name}. Choose a --name from: {names}.")
     experiment, steps = Experiment.read(paths), paths.started_steps()
     if not 0 <= number < len(experiment.trials):

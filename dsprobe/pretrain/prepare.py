@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 from typing import Any
 
+from rich import filesize
 from transformers import PreTrainedTokenizerBase
 
 from analysis.errors import UserError
@@ -58,7 +59,7 @@ def plan_pretraining(
         require_unchanged(
             run.root,
             differences(_defining(previous, stored.deepspeed_config), _defining(recipe, config)),
-            f"Resume it with `--run {run.root}` alone, or start another run with --run DIR.",
+            f"Resume it with `{run.option}` alone, or start another run with --run DIR.",
         )
 
     has_store = stored is not None and run.tokens.is_dir()
@@ -103,9 +104,10 @@ def _require_disk_space(plan: PretrainingPlan) -> None:
     needed = bytes_a_parameter * parameter_count(recipe.model, plan.tokenizer)
     free = shutil.disk_usage(run.root).free
     if to_save and needed > free:
+        fix = "Make room." if plan.stored else "Make room, or raise training.checkpoint_every."
         raise UserError(
-            f"{to_save:,} checkpoints and a resume point need {needed / 1e9:,.2f} GB, and the disk of "
-            f"{run.root} has {free / 1e9:,.2f} GB free. Make room, or raise training.checkpoint_every."
+            f"{to_save:,} checkpoints and a resume point need {filesize.decimal(needed)}, and the disk of "
+            f"{run.root} has {filesize.decimal(free)} free. {fix}"
         )
 
 

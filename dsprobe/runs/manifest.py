@@ -43,7 +43,7 @@ def with_settings_of(recipe: Recipe, experiment: ExperimentPaths) -> Recipe:
 def require_checkpoints(run: RunPaths) -> None:
     require_own_checkpoints(run)
     if not run.saved_steps():
-        raise UserError(f"{run.root} has no checkpoint yet. Run `dsprobe pretrain --run {run.root}` first.")
+        raise UserError(f"{run.root} has no checkpoint yet. Run `dsprobe pretrain {run.option}` first.")
 
 
 def require_own_checkpoints(run: RunPaths) -> None:

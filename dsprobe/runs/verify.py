@@ -74,7 +74,8 @@ def _check_none_lost(run: RunPaths, manifest: Manifest) -> None:
     reached = max((line["step"] for line in read_metrics(run)), default=-1)
     last_saved = max(run.saved_steps(), default=-1)
     if lost := [step for step in manifest.checkpoint_steps if last_saved < step <= reached]:
-        raise UserError(f"{run.checkpoint(lost[0])} is missing. Restore it, or run `dsprobe pretrain` again.")
+        fix = f"Restore it, or run `dsprobe pretrain {run.option}` again."
+        raise UserError(f"{run.checkpoint(lost[0])} is missing. {fix}")
     moments = {
         read_checkpoint_record(run.checkpoint(step)).sha256[OPTIMIZER_FILE] for step in run.saved_steps()
     }

@@ -51,13 +51,18 @@ def load_recipe(name: str) -> Recipe:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """The `KEY=VALUE` strings of --set as {dotted name: value}, with each value read as YAML."""
+    """The `KEY=VALUE` strings of --set as {dotted name: value}, with each value read as YAML.
+
+    A template is taken as typed, since YAML would read its braces as a mapping.
+    """
     changes = {}
     for assignment in assignments:
         match = re.fullmatch(r"\s*([^=\s]+)\s*=(.+)", assignment)
         if not match:
             raise UserError(f"--set {assignment} is not KEY=VALUE. Write, say, --set training.steps=1000.")
-        changes[match[1]] = _parse(match[2], f"--set {assignment}")
+        key, value = match[1], match[2].strip()
+        is_bare_template = key.endswith("_template") and not re.fullmatch(r"""null|~|".*"|'.*'""", value)
+        changes[key] = value if is_bare_template else _parse(value, f"--set {assignment}")
     return flatten(changes)
 
 

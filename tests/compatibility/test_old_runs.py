@@ -73,3 +73,12 @@ def test_a_stored_run_is_extended_as_the_release_extended_it(release, name):
         succeeds(*command.format(run=run).split())
     assert stored.items() < contents(run).items()
     assert_report_is_the_releases(run, "extended", name, FROM_NEW_WORK)
+
+
+@pytest.mark.slow
+def test_facts_that_have_moved_keep_the_items_that_the_release_drew(release):
+    experiment = Path("runs/named-models/interventions/masked")
+    stored = (experiment / "items.csv").read_bytes()
+    moved = Path("inputs/facts.csv").rename("moved.csv")
+    succeeds("intervene", "--run", "runs/named-models", "--name", "masked", "--facts", moved)
+    assert (experiment / "items.csv").read_bytes() == stored

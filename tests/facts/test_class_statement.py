@@ -5,6 +5,7 @@ from dsprobe.facts.items import read_items, write_items
 from dsprobe.facts.selection import select_items
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import FactSettings
+from dsprobe.settings.recipe_files import parse_assignments
 from tests.facts.support import (
     HEADER,
     advised_settings,
@@ -72,6 +73,15 @@ def test_a_row_lost_to_the_class_statements_article_says_how_to_keep_it(tmp_path
     (remark,) = remarks_with(select(table), 'row 2: left out, because "drink" and "oil" take different')
     (settings,) = advised_settings(remark)
     assert len(select(table, **settings).items) == 2
+
+
+@pytest.mark.parametrize(
+    "typed", ["{subject}: a {object}.", "[X]: a [Y]", '"{subject}: a {object}."', " '{subject}: a {object}' "]
+)
+def test_the_setting_is_taken_as_typed_on_the_command_line(tmp_path, typed):
+    (value,) = parse_assignments([f"facts.class_template={typed}"]).values()
+    items = select(write_table(tmp_path, COLUMNS, EINSTEIN), class_template=value).items
+    assert prompts(items, "class") == ["Einstein: a [MASK]."]
 
 
 def test_a_faulty_class_template_is_refused_with_advice_that_works(tmp_path):

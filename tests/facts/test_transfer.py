@@ -1,11 +1,13 @@
 """Outsiders and novel objects for a user's table."""
 
+import pandas as pd
 import pytest
 
 from dsprobe.facts import own_table
 from dsprobe.facts.items import write_items
 from dsprobe.runtime.errors import UserError
-from tests.facts.support import HEADER, remarks_with, select, write_table
+from tests.facts.support import HEADER, remarks_with, select, tokenizer_of, write_table
+from tests.support import succeeds
 
 COLUMNS = f"{HEADER},sibling,control,outsider,other_category,novel"
 OTHERS = ["trout,fish,can,swim,bird,fly", "oak,tree,can,grow,bird,fly", "pug,dog,can,bark,fish,swim"]
@@ -125,3 +127,17 @@ def test_a_near_miss_is_refused_only_beside_transfers_other_columns(tmp_path):
     assert len(select(write_table(tmp_path, f"{HEADER},sibling,control,novelty", f"{ROBIN},high")).items) == 1
     with pytest.raises(UserError, match="a column novell but no novel"):
         select(write_table(tmp_path, f"{HEADER},sibling,control,outsider,novell", f"{ROBIN},oak,sing"))
+
+
+def test_the_command_writes_transfers_words_and_uses_an_edited_one(tmp_path):
+    tokenizer_of().save_pretrained(tmp_path / "tokenizer")
+
+    def checked(source, out):
+        succeeds("facts", source, "--tokenizer", tmp_path / "tokenizer", "--out", tmp_path / out)
+        return pd.read_csv(tmp_path / out, index_col="member")
+
+    drawn = checked(write_table(tmp_path, COLUMNS, ROBIN, *OTHERS), "drawn.csv")
+    assert drawn[["outsider", "other_category", "novel"]].notna().all(axis=None)
+    drawn.loc["robin", "novel"] = "sing"
+    drawn.to_csv(tmp_path / "edited.csv")
+    pd.testing.assert_frame_equal(checked(tmp_path / "edited.csv", "again.csv"), drawn)

@@ -66,3 +66,12 @@ def test_items_with_no_class_statement_have_trials_without_that_arm_or_hypothesi
         ([0, 1, 2, 3], ["super", "sub", "class", "sibling"], ["super", "sub", "class"]),
         ([4, 5], ["super", "sub", "sibling"], ["super", "sub"]),
     ]
+
+
+def test_very_many_items_are_grouped_a_share_at_a_time_by_the_same_rules(monkeypatch):
+    monkeypatch.setattr("dsprobe.intervene.plan._MOST_SLOTS_AT_ONCE", 100)
+    items = [item(number, number // 2, number, 999, 999) for number in range(150)]
+    trials = plan_trials(items, TrialSettings(premises=5, repeats=3), "strict")
+    assert Counter(number for trial in trials for number in trial.items) == dict.fromkeys(range(150), 3)
+    assert all(len({items[number].category for number in each.items}) == len(each.items) for each in trials)
+    assert len(trials) <= 1.1 * 150 * 3 / 5
