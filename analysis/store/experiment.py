@@ -25,6 +25,9 @@ class NamedModels(Fields):
     vocabulary_sha256: str
     models: list[ProbedCheckpoint]  # in the order of their steps
     sources: list[SourceIdentity]  # of the corpus
+    # False in the first release, whose rows of text had no BOS token, or always [CLS] and [SEP].
+    rows_open_as_tokenizer: bool = False
+    embedding_rows: int | None = None  # if the tokenizer has more tokens than that
 
 
 class PlannedTrial(Fields):

@@ -26,6 +26,7 @@ class FinetuneRecord(Record):
     sets: list[SetSummary]  # the training set first
     engine: dict[str, Any]
     packages: dict[str, str]
+    draws_every_head: bool = False  # The first release kept a classifier's own, if it had as many labels.
 
 
 class FinetuneProgress(Fields):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dsprobe.checkpoints.inert import WITHOUT_STATE
 from dsprobe.checkpoints.training_state import ADAM_MOMENTS
+from dsprobe.model.parameters import trained_parameters
 from dsprobe.runtime.errors import UserError
 
 # Each belongs to one Adam (torch's, DeepSpeed's, transformers' old one), and to none of its look-alikes.
@@ -44,11 +45,12 @@ def adam_settings(
 
 
 def for_parameters(path: Path, model: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """One of `tensors` for each of the model's parameters, in fp32. Those of other heads are left behind."""
-    for name, parameter in model.named_parameters():
+    """One of `tensors` for each trained parameter, in fp32. Those of other heads are left behind."""
+    parameters = trained_parameters(model)
+    for name, parameter in parameters.items():
         if name not in tensors or tensors[name].shape != parameter.shape:
             raise mismatch(path, f"it has no tensor of shape {tuple(parameter.shape)} for {name}")
-    return {name: tensors[name].float() for name, _ in model.named_parameters()}
+    return {name: tensors[name].float() for name in parameters}
 
 
 def mismatch(path: Path, cause: str) -> UserError:

@@ -18,7 +18,7 @@ def estimate_state(
     model: Any, objective: Objective, fresh: TrainingState, batches: Iterable[Batch], clipping: float
 ) -> TrainingState:
     """The second moment is the mean squared gradient, clipped as Adam would see it; the first stays 0."""
-    squares = [torch.zeros_like(parameter) for parameter in model.parameters()]
+    squares = [torch.zeros_like(parameter) for parameter in model.parameters() if parameter.requires_grad]
     count = 0
     for count, batch in enumerate(batches, start=1):
         gradient = batch_gradient(model, objective, batch, batch.target_count, "estimation", count)

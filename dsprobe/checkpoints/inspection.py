@@ -1,22 +1,22 @@
 """Models that are given with --model: checked, put in order, and listed for their experiment."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
 from analysis.errors import UserError
 from analysis.store.experiment import ProbedCheckpoint
+from dsprobe.checkpoints.behaviour import require_sound_behaviour
 from dsprobe.checkpoints.named import NamedModel
+from dsprobe.checkpoints.ordering import ALONE, in_order
 from dsprobe.checkpoints.training_state import SavedOptimizer
-from dsprobe.model.pretrained import longest_input
+from dsprobe.corpus.tokenizer import Vocabulary
+from dsprobe.model.pretrained import embedding_rows, longest_input
 from dsprobe.objectives.objective import Objective
 from dsprobe.runtime.console import progress, say
 from dsprobe.settings.recipe import MODELS_TOKENIZER, Recipe
-
-_ALONE = "Probe each by itself, under its own --name."
 
 
 @dataclass(frozen=True)
@@ -24,40 +24,56 @@ class InspectedModels:
     checkpoints: list[ProbedCheckpoint]  # in the order of their steps
     objective: Objective
     tokenizer: PreTrainedTokenizerBase
+    embedding_rows: int | None  # if a model has fewer than the tokenizer has tokens
 
 
-def inspect_models(names: Sequence[str], recipe: Recipe) -> InspectedModels:
-    """Opens every model once, so that a bad one is found before any work."""
+def inspect_models(names: Sequence[str], recipe: Recipe, begun: Collection[str] = ()) -> InspectedModels:
+    """Opens and tries every model once, so that a bad one is found before any work.
+
+    `begun` has the hashes of the models of an experiment that is under way. They go on without a new trial.
+    """
     models = [NamedModel(name) for name in dict.fromkeys(names)]
     objective, tokenizer = models[0].objective(), _tokenizer(models[0], recipe)
-    checkpoints = []
+    vocabulary = Vocabulary.of(tokenizer)
+    checkpoints, fewest_rows = [], len(tokenizer)
     with progress("Checking the models", len(models)) as advance:
         for named in models:
-            if named.objective() != objective or _tokenizer(named, recipe).vocab != tokenizer.vocab:
-                raise UserError(f"{named.name} and {names[0]} differ in kind or vocabulary. {_ALONE}")
-            checkpoints.append(_inspect(named, tokenizer, recipe))
+            its_tokenizer = _tokenizer(named, recipe)
+            if named.objective() != objective or its_tokenizer.vocab != tokenizer.vocab:
+                raise UserError(f"{named.name} and {names[0]} differ in kind or vocabulary. {ALONE}")
+            checkpoint, model = _open(named, recipe)
+            _require_room(named, model, tokenizer, recipe)
+            fewest_rows = min(fewest_rows, embedding_rows(model))
+            if checkpoint.sha256 not in begun:
+                if Vocabulary.of(its_tokenizer).opening != vocabulary.opening:
+                    raise UserError(f"{named.name} and {names[0]} open a text with other tokens. {ALONE}")
+                readable = vocabulary.within(fewest_rows)
+                require_sound_behaviour(named.name, model, objective, readable, recipe.training.length)
+            checkpoints.append(checkpoint)
+            del model  # before the next is loaded
             advance(1, named.name)
-    ordered = _in_order(checkpoints)
+    ordered = in_order(checkpoints, begun)
     _warn_of_duplicates(ordered)
-    return InspectedModels(ordered, objective, tokenizer)
+    return InspectedModels(ordered, objective, tokenizer, fewest_rows if fewest_rows < len(tokenizer) else None)
 
 
-def _inspect(named: NamedModel, tokenizer: PreTrainedTokenizerBase, recipe: Recipe) -> ProbedCheckpoint:
+def _open(named: NamedModel, recipe: Recipe) -> tuple[ProbedCheckpoint, Any]:
+    """Its entry in the experiment's list, and the model itself."""
     step, wanted_state = named.step(), recipe.trials.optimizer_state
     loaded = named.load(step or 0, with_optimizer=wanted_state in (None, "saved"))
-    _require_room(named, loaded.model, tokenizer, recipe)
     if loaded.saved:
         _require_no_other_adam(named, loaded.saved, recipe)
     elif wanted_state == "saved":
         raise UserError(f"{named.name} has no saved optimizer state. Leave out trials.optimizer_state=saved.")
-    return ProbedCheckpoint(
+    checkpoint = ProbedCheckpoint(
         name=named.name,
-        place=str(named.folder.resolve()) if named.folder else named.name,
+        place=named.place,
         step=step,
         optimizer_state="saved" if loaded.saved else wanted_state or "estimated",
         weights_sha256=loaded.weights_sha256,
         sha256=loaded.tensors_sha256(),
     )
+    return checkpoint, loaded.model
 
 
 def _tokenizer(named: NamedModel, recipe: Recipe) -> PreTrainedTokenizerBase:
@@ -66,8 +82,13 @@ def _tokenizer(named: NamedModel, recipe: Recipe) -> PreTrainedTokenizerBase:
 
 
 def _require_room(named: NamedModel, model: Any, tokenizer: PreTrainedTokenizerBase, recipe: Recipe) -> None:
-    embeddings, longest = model.get_input_embeddings().num_embeddings, longest_input(model)
-    if len(tokenizer) > embeddings:
+    """Only added tokens that no row needs may lack an embedding. Text is searched for those later."""
+    embeddings, longest = embedding_rows(model), longest_input(model)
+    lacking = set(range(embeddings, len(tokenizer)))
+    needed = set(tokenizer("")["input_ids"])
+    if not named.objective().is_causal:
+        needed.add(tokenizer.mask_token_id)
+    if lacking - tokenizer.added_tokens_decoder.keys() or lacking & needed:
         raise UserError(
             f"The tokenizer has {len(tokenizer):,} tokens and {named.name} only {embeddings:,}. "
             "Give its own with --set model.tokenizer=FOLDER."
@@ -81,20 +102,6 @@ def _require_no_other_adam(named: NamedModel, saved: SavedOptimizer, recipe: Rec
     for name in [*saved.settings, "weight_decay"]:
         if getattr(recipe.training, name) != getattr(Recipe().training, name):
             raise UserError(f"training.{name} comes with the saved state of {named.name}. Leave it out.")
-
-
-def _in_order(checkpoints: list[ProbedCheckpoint]) -> list[ProbedCheckpoint]:
-    without_step = [each for each in checkpoints if each.step is None]
-    if without_step and len(checkpoints) > 1:
-        raise UserError(
-            f"Several models are a series, and {without_step[0].name} does not say its step. "
-            f"Name its folder or revision like step-1000. Or: {_ALONE}"
-        )
-    ordered = sorted(checkpoints, key=lambda each: each.step or 0)
-    for earlier, later in pairwise(ordered):
-        if earlier.step == later.step:
-            raise UserError(f"{earlier.name} and {later.name} are both step {later.step:,}. {_ALONE}")
-    return ordered
 
 
 def _warn_of_duplicates(checkpoints: list[ProbedCheckpoint]) -> None:

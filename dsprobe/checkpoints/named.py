@@ -60,6 +60,11 @@ class NamedModel:
         return path if path.is_dir() else None
 
     @property
+    def place(self) -> str:
+        """What opens it from any working directory."""
+        return str(self.folder.resolve()) if self.folder else self.name
+
+    @property
     def home(self) -> str:
         """Where its config and tokenizer are. DeepSpeed saves neither, so they may lie one folder up."""
         if not self._zero_tag:
@@ -77,8 +82,7 @@ class NamedModel:
 
     def step(self) -> int | None:
         """From its name if that has one, or else from what its trainer recorded."""
-        last_part = self.folder.resolve().name if self.folder else self.name.rpartition("/")[2]
-        if steps := _STEP.findall(last_part):
+        if steps := _STEP.findall(Path(self.place).name):
             number, unit, bare_number = steps[-1]
             return round(float(number or bare_number) * _UNITS[unit.lower()])
         if self._own_record:
@@ -128,6 +132,12 @@ class NamedModel:
     @cached_property
     def _zero_tag(self) -> Path | None:
         return zero.find_tag(self.folder) if self.folder else None
+
+
+def without_step(place: str) -> str:
+    """A hub name or a folder, less the part that says its step."""
+    path = Path(place)
+    return str(path.parent / _STEP.sub("", path.name))
 
 
 def _with_weights(model: Any, weights: dict[str, Tensor]) -> Any:

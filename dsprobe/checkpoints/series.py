@@ -1,10 +1,10 @@
 """What an experiment probes. A run's own checkpoints and named models are one kind of list."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from analysis.errors import UserError
-from analysis.store.experiment import ExperimentRecord, ProbedCheckpoint, probed_checkpoints
+from analysis.store.experiment import ExperimentRecord, NamedModels, ProbedCheckpoint, probed_checkpoints
 from analysis.store.paths import ExperimentPaths, RunPaths
 from dsprobe.checkpoints.named import LoadedCheckpoint, NamedModel
 from dsprobe.corpus.corpus import Corpus
@@ -27,9 +27,7 @@ class CheckpointSeries:
         record = ExperimentRecord.read(experiment.record)
         if record.released:
             recipe = from_stored(Recipe, record.released.recipe, experiment.record)
-            sampler = BatchSampler(
-                Corpus.open(experiment.tokens, recipe), OBJECTIVES[record.released.objective]
-            )
+            sampler = named_models_sampler(Corpus.open(experiment.tokens, recipe), record.released)
         else:
             recipe = stored_recipe(run)
             sampler = BatchSampler(Corpus.open(run.tokens, recipe), PAIRS)
@@ -41,3 +39,14 @@ class CheckpointSeries:
         if listed.sha256 != loaded.files_sha256 and listed.sha256 != loaded.tensors_sha256():
             raise UserError(f"{listed.name} has changed since this experiment began. Start anew with --name.")
         return loaded
+
+
+def named_models_sampler(corpus: Corpus, models: NamedModels) -> BatchSampler:
+    """The corpus as rows that these models can read, in the form that their experiment began with."""
+    objective, vocabulary = OBJECTIVES[models.objective], corpus.vocabulary
+    if models.embedding_rows:
+        vocabulary = vocabulary.within(models.embedding_rows)
+    if not models.rows_open_as_tokenizer:
+        opening, closing = ((), ()) if objective.is_causal else ((vocabulary.cls,), (vocabulary.sep,))
+        vocabulary = replace(vocabulary, opening=opening, closing=closing)
+    return BatchSampler(replace(corpus, vocabulary=vocabulary), objective)

@@ -1,6 +1,6 @@
 """The optimizer state in a checkpoint of transformers' Trainer."""
 
-import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,13 @@ from torch import nn
 
 from dsprobe.checkpoints.adam import adam_settings, for_parameters, mismatch
 from dsprobe.checkpoints.inert import load_inert
-from dsprobe.checkpoints.training_state import ADAM_MOMENTS, SavedOptimizer, TrainingState
+from dsprobe.checkpoints.numbering import possible_groups
+from dsprobe.checkpoints.training_state import ADAM_MOMENTS, SavedOptimizer, TrainingState, initial_state
 from dsprobe.runtime.console import say
 
 OPTIMIZER = "optimizer.pt"
 
 _ARGUMENTS = "training_args.bin"
-_UNDECAYED = re.compile(r"bias|layernorm|rmsnorm|(^|\.)norm($|\.)|_norm($|\.)")
 
 
 def read_trainer_state(folder: Path, model: Any, step: int) -> SavedOptimizer:
@@ -27,11 +27,7 @@ def read_trainer_state(folder: Path, model: Any, step: int) -> SavedOptimizer:
     groups, states = saved["param_groups"], saved["state"]
     settings = adam_settings(path, groups, list(states.values()))
 
-    # The file numbers its parameters, so their names come from grouping them as the Trainer does.
-    names = _grouped_names(_as_trained(model), len(groups))
-    if [len(group["params"]) for group in groups] != [len(each) for each in names]:
-        found = sum(len(group["params"]) for group in groups)
-        raise mismatch(path, f"it has {found} parameters in {len(groups)} groups, not {sum(map(len, names))}")
+    names = _names_in_groups(path, _as_trained(model), saved)
     by_name: dict[str, Any] = {}
     decays: dict[str, float] = {}
     for group, of_group in zip(groups, names, strict=True):
@@ -41,7 +37,7 @@ def read_trainer_state(folder: Path, model: Any, step: int) -> SavedOptimizer:
         moment: for_parameters(path, model, {name: state[moment] for name, state in by_name.items()})
         for moment in ADAM_MOMENTS
     }
-    weights = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
+    weights = initial_state(model).weights
     adam_step = int(max(state.get("step", groups[0].get("step", 0)) for state in states.values()))
     return SavedOptimizer(
         TrainingState(weights, moments, step, adam_step), settings | _clipping(folder), decays
@@ -55,13 +51,21 @@ def _as_trained(model: Any) -> nn.Module:
         return trained(model.config)
 
 
-def _grouped_names(model: nn.Module, groups: int) -> list[list[str]]:
-    names = [name for name, _ in model.named_parameters()]
-    norms = {name for name, module in model.named_modules() if isinstance(module, nn.LayerNorm)}
-    undecayed = [
-        name for name in names if name.rpartition(".")[0] in norms or _UNDECAYED.search(name.lower())
-    ]
-    return [names] if groups == 1 else [[name for name in names if name not in undecayed], undecayed]
+def _names_in_groups(path: Path, model: nn.Module, saved: dict[str, Any]) -> list[list[str]]:
+    """The parameters' names, group by group: the first listing under which every moment has its shape."""
+    numbers = [group["params"] for group in saved["param_groups"]]
+    shapes = {number: state["exp_avg"].shape for number, state in saved["state"].items()}
+    parameters = dict(model.named_parameters())
+    for names in possible_groups(model, len(numbers)):
+        if list(map(len, names)) == list(map(len, numbers)):
+            name_of = dict(zip(chain(*numbers), chain(*names), strict=True))
+            if all(parameters[name_of[number]].shape == shape for number, shape in shapes.items()):
+                return names
+    raise mismatch(
+        path,
+        f"its {sum(map(len, numbers))} parameters in {len(numbers)} group(s) do not have the shapes of the "
+        f"model's {len(parameters)}, in any order that the Trainer has used",
+    )
 
 
 def _clipping(folder: Path) -> dict[str, float]:

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dsprobe.model.parameters import trained_parameters
+
 ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -33,7 +35,7 @@ class SavedOptimizer:
 
 def initial_state(model: nn.Module) -> TrainingState:
     """Take this before the engine starts, which in fp16 would round the weights."""
-    weights = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
+    weights = {name: parameter.detach().clone() for name, parameter in trained_parameters(model).items()}
     zero = torch.zeros(())
     zeros = {name: zero.expand_as(weight) for name, weight in weights.items()}
     return TrainingState(weights, dict.fromkeys(ADAM_MOMENTS, zeros), step=0, adam_step=0)

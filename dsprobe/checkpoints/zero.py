@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from dsprobe.checkpoints.adam import adam_settings, for_parameters, mismatch
 from dsprobe.checkpoints.inert import WITHOUT_STATE, load_inert
 from dsprobe.checkpoints.training_state import ADAM_MOMENTS, SavedOptimizer, TrainingState
-from dsprobe.runtime.errors import UserError
+from dsprobe.model.bert import drawing_weights
+from dsprobe.runtime.errors import UserError, first_line
 
 _MODEL_STATES = "mp_rank_00_model_states.pt"
 
@@ -29,12 +30,17 @@ def saved_step(tag: Path) -> int:
 
 
 def read_weights(tag: Path, model: nn.Module) -> dict[str, Tensor]:
-    """By parameter name: the optimizer's fp32 weights, or without its files the rounded working ones."""
+    """By name: the optimizer's fp32 weights, or without its files the rounded working ones.
+
+    Buffers and frozen parameters, which no optimizer holds, are always the working ones.
+    """
     saved = _model_states(tag)
-    if not any(tag.glob("*_optim_states.pt")):
-        return for_parameters(tag, model, saved["module"])
-    partitions = [rank["single_partition_of_fp32_groups"] for rank in _ranks(tag)]
-    return for_parameters(tag, model, _by_name(tag, saved["param_shapes"], partitions))
+    working = trained = _under_current_names(tag, model, saved["module"])
+    if any(tag.glob("*_optim_states.pt")):
+        partitions = [rank["single_partition_of_fp32_groups"] for rank in _ranks(tag)]
+        trained = _under_current_names(tag, model, _by_name(tag, saved["param_shapes"], partitions))
+    untrained = [name for name, tensor in model.state_dict(keep_vars=True).items() if not tensor.requires_grad]
+    return {name: working[name] for name in untrained if name in working} | for_parameters(tag, model, trained)
 
 
 def read_zero_state(tag: Path, model: nn.Module, step: int) -> SavedOptimizer:
@@ -52,20 +58,48 @@ def read_zero_state(tag: Path, model: nn.Module, step: int) -> SavedOptimizer:
             [each["state"][group["params"][0]] for group in each["param_groups"]] for each in optimizers
         ]
         shapes = saved["param_shapes"]
-        decays = {
-            name: float(group["weight_decay"])
-            for group, names in zip(groups, shapes, strict=True)
-            for name in names
-        }
+        group_decays = [float(group["weight_decay"]) for group, _ in zip(groups, shapes, strict=True)]
     except (KeyError, TypeError, ValueError) as error:
         raise mismatch(tag, f"it is not laid out as ZeRO-1 saves Adam ({error!r})") from error
     moments = {}
     for moment in ADAM_MOMENTS:
         partitions = [[state[moment] for state in of_rank] for of_rank in states]
-        moments[moment] = for_parameters(tag, model, _by_name(tag, shapes, partitions))
+        tensors = _under_current_names(tag, model, _by_name(tag, shapes, partitions))
+        moments[moment] = for_parameters(tag, model, tensors)
+    decays = {name: group_decays[number] for name, number in _group_numbers(tag, model, shapes).items()}
     adam_step = int(first_states[0].get("step", groups[0].get("step", 0)))
     state = TrainingState(read_weights(tag, model), moments, step, adam_step)
     return SavedOptimizer(state, settings | {"clipping": float(ranks[0]["clip_grad"])}, decays)
+
+
+def _under_current_names(tag: Path, model: Any, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Tensors named after a model's parameters, as those are called and joined in this transformers.
+
+    Only its loader knows what has changed, such as Pythia's `embed_out`, so they go through it as weights.
+    """
+    try:
+        with drawing_weights("overwritten"):
+            renamed, loading = type(model).from_pretrained(
+                None,
+                config=model.config,
+                state_dict=dict(tensors),
+                dtype=torch.float32,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+            )
+    except RuntimeError as error:
+        raise mismatch(tag, first_line(error)) from error
+    random = {*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])}
+    return {name: tensor for name, tensor in renamed.state_dict().items() if name not in random}
+
+
+def _group_numbers(tag: Path, model: nn.Module, shapes: Sequence[Mapping[str, torch.Size]]) -> dict[str, int]:
+    """Each parameter's group, by its current name. A tensor of that number is renamed in its place."""
+    filled = {
+        name: torch.full(shape, float(number)) for number, named in enumerate(shapes) for name, shape in named.items()
+    }
+    renamed = for_parameters(tag, model, _under_current_names(tag, model, filled))
+    return {name: int(tensor.max()) for name, tensor in renamed.items()}
 
 
 def _model_states(tag: Path) -> dict[str, Any]:

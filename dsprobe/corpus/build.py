@@ -48,9 +48,14 @@ def make_store(
     if same is None:
         _build(folder, sources, settings, tokenizer, {"inputs_sha256": inputs, "sources": identities})
     elif same.folder.resolve() != folder.resolve():
-        say(f"Reusing the token store in {same.folder}")
-        with replacing(folder) as draft:
-            shutil.copytree(same.folder, draft, copy_function=_link, ignore=shutil.ignore_patterns(".*"))
+        reuse_store(same.folder, folder)
+
+
+def reuse_store(existing: Path, folder: Path) -> None:
+    """Make `folder` a store with the same files, by hard links where the file system has them."""
+    say(f"Reusing the token store in {existing}")
+    with replacing(folder) as draft:
+        shutil.copytree(existing, draft, copy_function=_link, ignore=shutil.ignore_patterns(".*"))
 
 
 def _readable_stores(folders: Iterable[Path]) -> Iterator[TokenStore]:

@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, BertTokenizer, PreTrainedTokenizerBase
 
-from dsprobe.inputs.hub import open_pretrained
+from dsprobe.inputs.hub import cached_file, open_pretrained
 from dsprobe.runtime.errors import UserError
 
 _MOST_WORDS = 30_000
+_EXAMPLE_TOKENS = 100
+_WHOLE_TOKENIZER = "tokenizer.json"
 _TOKENIZER_FIX = "Name a hub model or a folder with a tokenizer.json, as --set model.tokenizer=FOLDER."
 
 
@@ -24,34 +27,62 @@ class Vocabulary:
     sep: int
     mask: int
     pad: int
-    is_special: np.ndarray
+    is_special: np.ndarray  # (vocabulary,): never a target, nor put in a target's place
+    opening: tuple[int, ...]  # what `tokenizer(text)` puts before a text, such as [CLS] or a BOS token,
+    closing: tuple[int, ...]  # and after it
 
     @classmethod
     def of(cls, tokenizer: PreTrainedTokenizerBase) -> Self:
+        is_special = np.isin(np.arange(len(tokenizer)), tokenizer.all_special_ids)
+        # Of its own tokens, since a tokenizer may drop a letter that it does not know.
+        text = tokenizer.decode(np.flatnonzero(~is_special)[:_EXAMPLE_TOKENS])
+        example = tokenizer(f"a {text}", return_special_tokens_mask=True, verbose=False)
+        text_positions = np.flatnonzero(np.logical_not(example["special_tokens_mask"]))
         return cls(
             tokenizer.cls_token_id,
             tokenizer.sep_token_id,
             tokenizer.mask_token_id,
             tokenizer.pad_token_id or 0,
-            np.isin(np.arange(len(tokenizer)), tokenizer.all_special_ids),
+            is_special,
+            opening=tuple(example["input_ids"][: text_positions[0]]),
+            closing=tuple(example["input_ids"][text_positions[-1] + 1 :]),
         )
+
+    def within(self, embedding_rows: int) -> Self:
+        """For a model that has embeddings for only that many tokens: the others are never drawn."""
+        return replace(self, is_special=self.is_special | (np.arange(len(self.is_special)) >= embedding_rows))
 
 
 def open_tokenizer(name: str, fix: str = _TOKENIZER_FIX) -> PreTrainedTokenizerBase:
     def load(place: str, **options: Any) -> PreTrainedTokenizerBase:
         tokenizer = AutoTokenizer.from_pretrained(place, **options)
-        # Given a config.json and no vocabulary, transformers builds a tokenizer of special tokens alone.
-        if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
+        # transformers does not complain of missing files: it builds a tokenizer of what there is.
+        is_from_cache = options["local_files_only"] and not Path(place).exists()
+        if not _has_words(tokenizer) or (is_from_cache and not _is_wholly_cached(name, tokenizer)):
             raise UserError(f"The tokenizer {name} has no vocabulary that dsprobe can use. {fix}")
         return tokenizer
 
     return open_pretrained(load, name, "tokenizer", fix)
 
 
-def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
-    """One that a masked model can use."""
+def _has_words(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """Without a vocabulary, it has only its special tokens, and perhaps a mark for a space."""
+    if not tokenizer.is_fast:
+        return False
+    ordinary = tokenizer.get_vocab().keys() - {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}
+    return any(token.lstrip("▁Ġ").isalnum() for token in ordinary)
+
+
+def _is_wholly_cached(name: str, tokenizer: PreTrainedTokenizerBase) -> bool:
+    """A tokenizer.json holds everything. Without one, it takes each of the older files."""
+    older_files = set(tokenizer.vocab_files_names.values()) - {_WHOLE_TOKENIZER}
+    return bool(cached_file(name, _WHOLE_TOKENIZER)) or all(cached_file(name, file) for file in older_files)
+
+
+def load_tokenizer(name: str, roles: Sequence[str] = ("cls", "sep", "mask", "pad")) -> PreTrainedTokenizerBase:
+    """One that has the special tokens of those `roles`: by default, all that pairs of sentences need."""
     tokenizer = open_tokenizer(name)
-    for role in ("cls", "sep", "mask", "pad"):
+    for role in roles:
         if getattr(tokenizer, f"{role}_token_id") is None:
             raise UserError(
                 f"The tokenizer {name} has no {role} token. Set model.tokenizer to one like BERT's."

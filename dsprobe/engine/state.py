@@ -6,6 +6,7 @@ from torch import Tensor
 from dsprobe.checkpoints.training_state import ADAM_MOMENTS, TrainingState
 from dsprobe.engine.library import deepspeed
 from dsprobe.engine.update import Engine
+from dsprobe.model.parameters import trained_parameters
 
 _LOSS_SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
 
@@ -15,7 +16,7 @@ def read_state(engine: Engine) -> TrainingState:
 
     ZeRO shares them out among the ranks, so every rank has to call this.
     """
-    parameters = dict(engine.model.named_parameters())
+    parameters = trained_parameters(engine.model)
     get_weight = deepspeed.utils.safe_get_full_fp32_param
     get_moment = deepspeed.utils.safe_get_full_optimizer_state
     scaler = engine.zero.loss_scaler
@@ -44,7 +45,7 @@ def load_state(engine: Engine, state: TrainingState) -> None:
             **{name: torch.zeros_like(partition) for name in ADAM_MOMENTS},
         }
     zero._relink_hp_params_optimizer_state()
-    for name, parameter in engine.model.named_parameters():
+    for name, parameter in trained_parameters(engine.model).items():
         deepspeed.utils.safe_set_full_fp32_param(parameter, state.weights[name])
         for moment in ADAM_MOMENTS:
             deepspeed.utils.safe_set_full_optimizer_state(parameter, state.moments[moment][name], moment)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dsprobe.engine.config import Config
 from dsprobe.engine.library import deepspeed
-from dsprobe.model.parameters import decay_groups
+from dsprobe.model.parameters import decay_groups, trained_parameters
 from dsprobe.runtime.errors import UserError
 
 # Computes one micro-batch's part of the whole batch's loss.
@@ -115,11 +115,11 @@ def _reusing_flat_gradients() -> Callable[[Sequence[Tensor], int], Tensor]:
 
 
 def loss_with_gradient(model: nn.Module, known: Sequence[Tensor]) -> Tensor:
-    """A loss of 0 whose gradient is `known`, which has a tensor for each of the model's parameters.
+    """A loss of 0 whose gradient is `known`, which has a tensor for each trained parameter.
 
     ZeRO only takes gradients that arrive through the graph.
     """
-    return _KnownGradient.apply(known, *model.parameters())
+    return _KnownGradient.apply(known, *trained_parameters(model).values())
 
 
 class _KnownGradient(torch.autograd.Function):

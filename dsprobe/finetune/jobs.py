@@ -57,6 +57,11 @@ class FinetuneSeries:
     def sets_by_role(self) -> dict[str, list[ExampleSet]]:
         return {"train": [self.data.train], "eval": self.data.eval, "transfer": self.data.transfer}
 
+    def draws_every_head(self, run: RunPaths) -> bool:
+        """True unless the first release began the series, whose later jobs have to match its earlier ones."""
+        records = (FinetuneRecord.read(paths.record) for paths in run.finetunings())
+        return all(record.draws_every_head for record in records if record.series == self.name)
+
     def require_same_as_stored(self, run: RunPaths) -> None:
         wanted_folders = {job.paths for job in self.jobs(run)}
         for paths in run.finetunings():
@@ -65,9 +70,11 @@ class FinetuneSeries:
                 raise UserError(f"{paths.root} belongs to the series {record.series}. Choose another --name.")
             if record.series == self.name and (record.step is not None) == self.on_checkpoints:
                 job = FinetuneJob(self, run, record.step, record.seed, record.endings_only)
+                # The first release may know a hub model by its name alone.
+                is_known_by_name = record.model_fingerprint == record.model
                 changes = differences(
                     record.shared | {"model": record.model_fingerprint},
-                    self.shared() | {"model": job.model_fingerprint()},
+                    self.shared() | {"model": job.model if is_known_by_name else job.model_fingerprint()},
                 )
                 require_unchanged(
                     paths.root, changes, "Put them back, or start another series with --name NAME."
@@ -114,6 +121,7 @@ class FinetuneJob:
             ],
             engine=engine,
             packages=package_versions(),
+            draws_every_head=self.series.draws_every_head(self.run),
         ).write(self.paths.record)
 
     def model_fingerprint(self) -> str:

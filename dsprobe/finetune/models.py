@@ -11,7 +11,7 @@ from analysis.store.hashes import Seals, file_sha256
 from dsprobe.corpus.tokenizer import count_tokenizer, load_tokenizer, open_tokenizer
 from dsprobe.finetune.jobs import FinetuneJob
 from dsprobe.model.bert import bert_config, drawing_weights
-from dsprobe.model.pretrained import MODEL_FIX, open_config, open_model
+from dsprobe.model.pretrained import MODEL_FIX, open_config, open_with_new_head
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import CORPUS_TOKENIZER, UNTRAINED_MODEL
 
@@ -31,7 +31,8 @@ def starting_model(job: FinetuneJob) -> tuple[Any, PreTrainedTokenizerBase]:
         tokenizer = open_tokenizer(job.model, MODEL_FIX)
         if tokenizer.pad_token_id is None:
             raise UserError(f"{job.model} has no padding token. Give an encoder such as BERT with --model.")
-        return open_model(task.model_class, job.model, new_head=True, **task.head_options), tokenizer
+        keep_saved_head = not job.series.draws_every_head(job.run)
+        return open_with_new_head(task.model_class, job.model, keep_saved_head, **task.head_options), tokenizer
 
 
 def _untrained_tokenizer(job: FinetuneJob) -> PreTrainedTokenizerBase:

@@ -1,5 +1,6 @@
 """Models and data sets by name. The hub's own clients would retry an unreachable hub for minutes."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ _DATA_SET = re.compile(r"(?P<name>\w[\w.-]*/[\w.-]+)(:(?P<config>[\w.-]+))?(#(?P
 _FILE_ENDING = re.compile(
     r"\.(csv|tsv|xlsx|txt|text|md|raw|json|jsonl|ndjson|parquet|arrow|gz|bz2|xz|zst|zip)$", re.IGNORECASE
 )
+_MAIN = "main"
+_CONFIG = "config.json"
 
 
 @dataclass(frozen=True)
@@ -97,17 +100,14 @@ def open_pretrained(load: Callable[..., T], name: str, what: str, fix: str) -> T
     """Call a `from_pretrained` on a folder, a hub name or name@revision. Only a first use needs a network."""
     if not is_verbose():
         _quiet_transformers()
+    # For weights in a .bin file, transformers would start a thread that asks the hub to convert them.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     path = Path(name).expanduser()
-    repository, _, revision = (str(path), "", "") if path.exists() else name.partition("@")
+    repository, revision = (str(path), _MAIN) if path.exists() else _repository_and_revision(name)
 
-    def attempt(local_files_only: bool) -> T:
+    def attempt(revision: str, local_files_only: bool) -> T:
         try:
-            return load(
-                repository,
-                revision=revision or "main",
-                local_files_only=local_files_only,
-                trust_remote_code=False,
-            )
+            return load(repository, revision=revision, local_files_only=local_files_only, trust_remote_code=False)
         except UserError:
             raise
         except Exception as error:  # Each kind of file has its own parser, with errors of its own.
@@ -118,20 +118,54 @@ def open_pretrained(load: Callable[..., T], name: str, what: str, fix: str) -> T
             raise UserError(f"The {what} {name} cannot be opened: {cause:.300}. {fix}") from error
 
     try:
-        return attempt(local_files_only=True)
+        return attempt(revision, local_files_only=True)
     except UserError:
         if path.exists():
             raise
-    _require_model(repository, revision, f"The {what} {name}", fix)
-    return attempt(local_files_only=False)
+    current, cached = _current_commit(name, f"The {what} {name}", fix), cached_commit(name)
+    # What is missing has to come from the same commit as what is there, even if the hub has moved on.
+    return attempt(cached if cached and cached != current else revision, local_files_only=False)
 
 
-def _require_model(repository: str, revision: str, subject: str, fix: str) -> None:
+def cached_commit(name: str) -> str | None:
+    """The commit at which a hub model is opened: the one that its name meant when it was first fetched."""
+    config = cached_file(name, _CONFIG)
+    return config.parent.name if config else None
+
+
+def cached_file(name: str, file: str) -> Path | None:
+    """A file of a hub model, if it is in the cache. Its folder is named after the commit."""
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, revision = _repository_and_revision(name)
+    found = try_to_load_from_cache(repository, file, revision=revision)
+    return Path(found) if isinstance(found, str) else None
+
+
+def _repository_and_revision(name: str) -> tuple[str, str]:
+    repository, _, revision = name.partition("@")
+    return repository, revision or _MAIN
+
+
+def _current_commit(name: str, subject: str, fix: str) -> str | None:
+    """Asks the hub once, and says why if it does not serve the model."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
+    repository, revision = _repository_and_revision(name)
+    log_in = "log in with `hf auth login` or set HF_TOKEN"
     try:
-        url = hf_hub_url(repository, "config.json", revision=revision or None)
-        get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
+        url = hf_hub_url(repository, _CONFIG, revision=revision)
+        return get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS).commit_hash
+    except GatedRepoError as error:
+        raise UserError(f"{subject} is gated. Accept its terms on its page at the hub, then {log_in}.") from error
+    except RevisionNotFoundError as error:
+        raise UserError(f"{repository} has no revision {revision} on the hub. Check it. {fix}") from error
+    except RepositoryNotFoundError as error:
+        raise UserError(
+            f"{subject} is not a local folder, and the hub shows no model of that name. "
+            f"Check the name; if the model is private, {log_in}. {fix}"
+        ) from error
     except Exception as error:  # As above.
         raise UserError(
             f"{subject} is not a local folder, and the hub did not serve a model of that name: "

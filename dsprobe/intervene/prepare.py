@@ -1,24 +1,27 @@
 """Everything that is checked or made before the first trial. A refusal changes nothing that a run holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
 from analysis.errors import UserError
-from analysis.store.experiment import CooccurrenceRecord, NamedModels
+from analysis.store.experiment import CooccurrenceRecord, ExperimentRecord, NamedModels
 from analysis.store.hashes import file_sha256, json_sha256
+from analysis.store.manifest import Manifest
 from analysis.store.parts import read_cooccurrence, read_parts
 from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
 from dsprobe.checkpoints.inspection import inspect_models
-from dsprobe.corpus.build import make_store
+from dsprobe.checkpoints.series import named_models_sampler
+from dsprobe.corpus.build import make_store, reuse_store
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.corpus.sources import Source
 from dsprobe.intervene.cooccurrence import write_cooccurrence
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.settling import settle_experiment
+from dsprobe.intervene.unembedded import require_embedded_tokens
 from dsprobe.objectives.objective import Objective
 from dsprobe.objectives.pairs import PAIRS
 from dsprobe.runs.changes import differences
@@ -49,14 +52,21 @@ class _Target:
     tokens: Path  # the token store's folder
     to_tokenize: Sequence[Source] = ()  # if that store has yet to be made
     named_models: NamedModels | None = None  # None for the run's own checkpoints
+    same_tokens: Path | None = None  # another experiment's store, to take instead of tokenizing
 
 
 def prepare_experiment(
     options: RunOptions, run: RunPaths, paths: ExperimentPaths, models: Sequence[str]
 ) -> None:
     stored = Experiment.find(paths)
-    if models or (stored and stored.named_models):
-        target = _named_models(options, run, paths, models, stored)
+    if stored and stored.named_models:
+        target = _named_models(options, run, paths, models, origin=paths)
+    elif stored and models:
+        raise UserError(f"{paths.root} probes the run's own checkpoints. Give the models another --name.")
+    elif models:
+        target = _named_models(options, run, paths, models, origin=None)
+    elif first := _first_of_named_models(run):  # A new experiment is a variation on that one.
+        target = _named_models(options, run, paths, models, origin=first)
     else:
         target = _own_checkpoints(options, run, paths)
     encoder = target.objective.cloze_encoder(target.tokenizer, target.recipe.facts.rules)
@@ -65,13 +75,17 @@ def prepare_experiment(
         read_parts(run, paths, paths.started_steps(), columns=[])  # New parts must not join damaged ones.
 
     mark_as_newest(run)  # From here on the folder is a run, even if this is killed.
-    if target.to_tokenize:
+    if target.same_tokens:
+        reuse_store(target.same_tokens, target.tokens)
+    elif target.to_tokenize:
         reusable_stores = [each.tokens for each in run.experiments()]
         make_store(target.tokens, target.to_tokenize, target.recipe.corpus, target.tokenizer, reusable_stores)
     corpus = Corpus.open(target.tokens, target.recipe)  # Cuts it into rows, once, before ranks share it.
     if target.to_tokenize:
         say(corpus.summary())
     if experiment != stored:
+        if (named := target.named_models) and named.embedding_rows:
+            require_embedded_tokens(experiment, named_models_sampler(corpus, named), named.embedding_rows)
         experiment.write(paths)
     # A named model's corpus is not the one that it learnt from, so counts in it would explain nothing.
     if not target.named_models and not read_cooccurrence(paths):
@@ -89,31 +103,44 @@ def _own_checkpoints(options: RunOptions, run: RunPaths, paths: ExperimentPaths)
     return _Target(recipe, PAIRS, Corpus.open(run.tokens, recipe).tokenizer, run.tokens)
 
 
+def _first_of_named_models(run: RunPaths) -> ExperimentPaths | None:
+    """The experiment whose models are the run's own, in a run that has no pre-training."""
+    experiments = [] if Manifest.find(run) else run.experiments()
+    listed = [ExperimentRecord.read(each.record).released for each in experiments]
+    places = {tuple(model.place for model in each.models) for each in listed if each}
+    if len(places) > 1 and experiments[0].name != DEFAULT_EXPERIMENT:
+        raise UserError(f"The experiments of {run.root} probe different models. Say which with --model.")
+    return experiments[0] if places else None
+
+
 def _named_models(
     options: RunOptions,
     run: RunPaths,
     paths: ExperimentPaths,
     names: Sequence[str],
-    stored: Experiment | None,
+    origin: ExperimentPaths | None,
 ) -> _Target:
-    """Those of `names`, or without any the ones that the stored experiment lists."""
-    if stored and not stored.named_models:
-        raise UserError(f"{paths.root} probes the run's own checkpoints. Give the models another --name.")
-    before = stored.named_models if stored else None
-    base = from_stored(Recipe, before.recipe, paths.record) if before else load_recipe("released")
+    """Those of `names`, or without any the ones that `origin` lists.
+
+    `origin` is the stored experiment that gives the settings and the corpus: this one, or the one it varies.
+    """
+    before = ExperimentRecord.read(origin.record).released if origin else None
+    base = from_stored(Recipe, before.recipe, origin.record) if origin and before else load_recipe("released")
     recipe = _apply(
         options, base, _FREE_FOR_MODELS, "facts.*, trials.*, corpus.*, the tokenizer, rows' and Adam's"
     )
-
-    # Once there are observations, the experiment keeps the text that they were made with.
-    identities = before.sources if before and paths.started_steps() else []
+    # Once there are observations, the experiment keeps the text and the rows that they were made with.
+    begun = before if origin == paths and paths.started_steps() else None
+    is_variation = origin != paths and (recipe.corpus, recipe.model) == (base.corpus, base.model)
+    identities = before.sources if before and (begun or is_variation) else []
     to_tokenize = []
-    if not (identities and paths.tokens.is_dir() and recipe.corpus == base.corpus):
+    if not (origin and identities and origin.tokens.is_dir() and recipe.corpus == base.corpus):
         to_tokenize = locate_corpus(run.root, recipe.corpus, identities)
         identities = [source.identity(identities) for source in to_tokenize]
 
     listed = before.models if before and not names else []
-    inspected = inspect_models(names or [model.place for model in listed], recipe)
+    begun_hashes = {model.sha256 for model in begun.models} if begun else set()
+    inspected = inspect_models(names or [model.place for model in listed], recipe, begun_hashes)
     named_models = NamedModels(
         recipe=as_stored(recipe),
         objective=inspected.objective.name,
@@ -123,8 +150,15 @@ def _named_models(
             for now, then in zip(inspected.checkpoints, listed or inspected.checkpoints, strict=True)
         ],
         sources=identities,
+        rows_open_as_tokenizer=begun.rows_open_as_tokenizer if begun else True,
+        embedding_rows=inspected.embedding_rows,
     )
-    return _Target(recipe, inspected.objective, inspected.tokenizer, paths.tokens, to_tokenize, named_models)
+    target = _Target(recipe, inspected.objective, inspected.tokenizer, paths.tokens, to_tokenize, named_models)
+    if origin and before and is_variation and not to_tokenize:
+        if named_models.vocabulary_sha256 != before.vocabulary_sha256:
+            raise UserError(f"The tokenizer has changed since {origin.root} began. Give --model and --corpus.")
+        return replace(target, same_tokens=origin.tokens)
+    return target
 
 
 def _apply(options: RunOptions, base: Recipe, free: dict[str, Any], in_words: str) -> Recipe:

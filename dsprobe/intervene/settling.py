@@ -118,6 +118,7 @@ def _defining_of_models(
         **recipe.model_dump(include={"corpus", "training"}, exclude={"corpus": {"sources"}}),
         "the objective": models.objective,
         "the tokenizer": models.vocabulary_sha256[:12],
+        "the number of embeddings": models.embedding_rows,
         "the corpus": [source["content"][-12:] for source in models.sources],
         **{f"the model at step {step}": sha256 for step, sha256 in hashes.items()},
     }

@@ -1,4 +1,4 @@
-"""Which parameters take weight decay."""
+"""Which parameters are trained, and which of them take weight decay."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,9 +6,14 @@ from typing import Any
 from torch import nn
 
 
+def trained_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
+    """By name, without the frozen ones, such as a table of sinusoidal positions."""
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+
+
 def decay_groups(model: nn.Module, decays: Mapping[str, float] | None = None) -> list[dict[str, Any]]:
     """By `decays`, if another trainer chose them. Otherwise the vectors (biases and norms) take none."""
-    named = dict(model.named_parameters())
+    named = trained_parameters(model)
     if decays is not None:
         return [
             {"params": [named[name] for name in named if decays[name] == decay], "weight_decay": decay}

@@ -10,20 +10,49 @@ from transformers import AutoConfig, PretrainedConfig
 from analysis.store.checkpoint import verify_checkpoint
 from analysis.store.hashes import file_sha256, json_sha256
 from analysis.store.paths import CHECKPOINT_RECORD
-from dsprobe.inputs.hub import open_pretrained
+from dsprobe.inputs.hub import cached_commit, open_pretrained
 from dsprobe.runtime.errors import UserError
 
 MODEL_FIX = "Give --model a hub name, or a folder that transformers saved."
 
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_LONGEST_WITHOUT_LIMIT = 512
 
 
 def open_config(name: str) -> PretrainedConfig:
     return open_pretrained(AutoConfig.from_pretrained, name, "model", MODEL_FIX)
 
 
-def open_model(model_class: Any, name: str, new_head: bool = False, **options: Any) -> Any:
-    """In fp32. Nothing is left at random, but for a `new_head` and the pooler that it reads."""
+def open_model(model_class: Any, name: str) -> Any:
+    """In fp32, with nothing left at random."""
+    model, missing, mismatched = _open(model_class, name)
+    if random := sorted(missing | mismatched):
+        raise UserError(
+            f"{name} has no language-model head ({random[0]} is missing), and a random one would score "
+            "noise. Give a checkpoint that was saved with its head."
+        )
+    return model
+
+
+def open_with_new_head(model_class: Any, name: str, keep_saved_head: bool = False, **options: Any) -> Any:
+    """In fp32, for fine-tuning. The head is drawn from torch's random state, as is a pooler that it lacks.
+
+    transformers alone would keep a classifier's own head, if it has as many labels.
+    """
+    model, missing, _ = _open(model_class, name, **options)
+    was_saved_with_head = not any(_is_of_head(model, key) for key in missing)
+    if was_saved_with_head and not keep_saved_head:
+        drawn = model_class.from_config(model.config, dtype=torch.float32).state_dict()
+        model.load_state_dict({key: drawn[key] for key in drawn if _is_of_head(model, key)}, strict=False)
+    return model
+
+
+def _is_of_head(model: Any, key: str) -> bool:
+    return not key.startswith(f"{model.base_model_prefix}.")
+
+
+def _open(model_class: Any, name: str, **options: Any) -> tuple[Any, set[str], set[str]]:
+    """The model, and the names of the weights that its files lack, or hold in another shape."""
     folder = Path(name).expanduser()
     if (folder / CHECKPOINT_RECORD).is_file():
         verify_checkpoint(folder)
@@ -40,16 +69,11 @@ def open_model(model_class: Any, name: str, new_head: bool = False, **options: A
         )
 
     model, loading = open_pretrained(load, name, "model", MODEL_FIX)
-    random = sorted({*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])})
-    in_body = [key for key in random if key.startswith(f"{model.base_model_prefix}.") and "pooler" not in key]
+    missing, mismatched = set(loading["missing_keys"]), {key for key, *_ in loading["mismatched_keys"]}
+    in_body = sorted(key for key in missing | mismatched if not _is_of_head(model, key) and "pooler" not in key)
     if in_body:
         raise UserError(f"The weights of {name} do not fit its config.json ({in_body[0]}). {MODEL_FIX}")
-    if random and not new_head:
-        raise UserError(
-            f"{name} has no language-model head ({random[0]} is missing), and a random one would score "
-            "noise. Give a checkpoint that was saved with its head."
-        )
-    return model
+    return model, missing, mismatched
 
 
 @cache
@@ -61,13 +85,21 @@ def model_fingerprint(name: str) -> str:
     """A folder by its weights, wherever it lies; a hub model by its commit."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        return getattr(open_config(name), "_commit_hash", None) or name
+        open_config(name)  # A first use fetches it.
+        return cached_commit(name) or name
     files = sorted(path for pattern in _WEIGHT_FILES for path in folder.glob(pattern))
     return _folder_fingerprint(tuple((path.resolve(), path.stat().st_mtime_ns) for path in files))
 
 
+def embedding_rows(model: Any) -> int:
+    """How many tokens the model can read. Its tokenizer may have more, or fewer."""
+    return model.config.get_text_config().vocab_size
+
+
 def longest_input(model: Any) -> int:
-    """RoBERTa's positions start after its padding token's number."""
-    positions = getattr(model.config, "max_position_embeddings", None) or 512
+    """How many tokens a row may have. RoBERTa's positions start after its padding token's number."""
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+    if positions <= 0:  # XLNet says -1 for no limit.
+        return _LONGEST_WITHOUT_LIMIT
     offset = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
     return positions if offset is None else positions - offset - 1

@@ -30,6 +30,12 @@ class Rows:
         return np.arange(self.tokens.shape[1]) < self.lengths[:, None]
 
 
+def plain_rows(rows: Sequence[Sequence[int]], pad: int) -> Rows:
+    """Rows of one segment each."""
+    tokens = padded(rows, pad)
+    return Rows(tokens, np.zeros_like(tokens), np.array([len(row) for row in rows]))
+
+
 def padded(rows: Sequence[Sequence[int] | np.ndarray], filler: int = 0) -> np.ndarray:
     block = np.full((len(rows), max(map(len, rows))), filler, np.int64)
     for line, row in zip(block, rows, strict=True):

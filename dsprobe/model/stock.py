@@ -1,7 +1,7 @@
 """Running a model through transformers' own forward pass, for architectures that have no fast one."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,16 @@ from dsprobe.model.attention import kernels_for_any_shape
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.encoder import to_device
 from dsprobe.model.linear import fast_linears
+from dsprobe.model.pretrained import embedding_rows
 from dsprobe.model.rows import Rows
 
 
 def stock_inputs(model: Any, rows: Rows) -> dict[str, Tensor]:
     """The keyword arguments of the model's forward pass, each (rows, longest row), on its device."""
     width = rows.lengths.max()
-    inputs = {"input_ids": rows.tokens, "attention_mask": rows.is_token.astype(int)}
+    # A padding token is often added to a tokenizer alone. Any other does as well, under the mask.
+    is_readable = rows.is_token | (rows.tokens < embedding_rows(model))
+    inputs = {"input_ids": np.where(is_readable, rows.tokens, 0), "attention_mask": rows.is_token.astype(int)}
     if getattr(model.config, "type_vocab_size", 0) > 1:
         inputs["token_type_ids"] = rows.segments
     return {name: to_device(array[:, :width], model.device) for name, array in inputs.items()}
@@ -30,18 +33,23 @@ def stock_word_logits(model: Any, rows: Rows, is_read: np.ndarray, dropout: Drop
     A hook hands the output layer those positions alone, which saves most of its cost.
     """
     inputs = stock_inputs(model, rows)
-    read_indices = to_device(np.flatnonzero(is_read[:, : rows.lengths.max()]), model.device)
+    width = rows.lengths.max()
+    read_indices = to_device(np.flatnonzero(is_read[:, :width]), model.device)
     was_narrowed = False
 
-    def only_where_read(_: Any, arguments: tuple[Tensor, ...]) -> Tensor:
+    def only_where_read(_: Any, arguments: tuple[Tensor, ...]) -> Tensor | None:
         nonlocal was_narrowed
+        if arguments[0].shape[:-1] != (len(rows), width):
+            return None
         was_narrowed = True
         return arguments[0].flatten(0, 1).index_select(0, read_indices)[None]
 
-    with stock_mode(model, dropout), model.get_output_embeddings().register_forward_pre_hook(only_where_read):
-        logits = model(**inputs).logits.flatten(0, 1)
-    # A few heads multiply by the layer's weight without calling it.
-    return logits if was_narrowed else logits.index_select(0, read_indices)
+    with stock_mode(model, dropout), ExitStack() as hooks:
+        if output_layer := model.get_output_embeddings():
+            hooks.enter_context(output_layer.register_forward_pre_hook(only_where_read))
+        logits = model(**inputs).logits
+    # A few heads have no such layer, multiply by its weight without calling it, or lay their rows out anew.
+    return logits[0] if was_narrowed else logits[:, :width].flatten(0, 1).index_select(0, read_indices)
 
 
 @contextmanager

@@ -23,11 +23,17 @@ def objective_of_model(name: str, config: PretrainedConfig) -> Objective:
     # A tied head would open without complaint, on a body that has since learnt something else.
     if re.search("Classification|MultipleChoice|QuestionAnswering", saved_as):
         raise UserError(f"{name} is a {saved_as}, with no language-model head. {_FIX}")
-    is_decoder = getattr(config, "is_decoder", False) or saved_as.endswith(("CausalLM", "LMHeadModel"))
-    for objective in [CAUSAL] if is_decoder else [MASKED, CAUSAL]:
+    for objective in [CAUSAL] if _says_it_is_causal(config, saved_as) else [MASKED, CAUSAL]:
         if type(config) in objective.model_class._model_mapping:
             return objective
     raise UserError(f"{name} is a {config.model_type} model, with no language-model head. {_FIX}")
+
+
+def _says_it_is_causal(config: PretrainedConfig, saved_as: str) -> bool:
+    """For architectures that can be either. `checkpoints.behaviour` then sees whether it is true."""
+    if hasattr(config, "causal"):  # XLM has one class for both.
+        return bool(config.causal)
+    return getattr(config, "is_decoder", False) or saved_as.endswith(("CausalLM", "LMHeadModel"))
 
 
 def objective_of_tokenizer(tokenizer: PreTrainedTokenizerBase) -> Objective:

@@ -15,12 +15,14 @@ from dsprobe.objectives.text_rows import make_passages
 class CausalObjective(Objective):
     name = "causal"
     model_class = AutoModelForCausalLM
+    is_causal = True
 
     def open_tokenizer(self, name: str) -> PreTrainedTokenizerBase:
         return open_tokenizer(name)
 
     def text_batch(self, corpus: Corpus, spans: np.ndarray, random: np.random.Generator) -> Batch:
-        text = make_passages(corpus, spans, opening=[], closing=[])
+        # A passage is not the end of its document, so it gets no end-of-text token to predict.
+        text = make_passages(corpus, spans, corpus.vocabulary.opening, closing=[])
         has_next = np.arange(1, corpus.length + 1) < text.lengths[:, None]
         return without_order(text, np.where(has_next, np.roll(text.tokens, -1, axis=1), NO_LABEL))
 

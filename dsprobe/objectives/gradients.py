@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dsprobe.model.dropout import Dropout
+from dsprobe.model.parameters import trained_parameters
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.objective import Objective
 
@@ -18,8 +19,8 @@ def rows_at_once(model: Any) -> int:
 def batch_gradient(
     model: Any, objective: Objective, batch: Batch, global_target_count: int, *dropout_key: int | str
 ) -> list[Tensor]:
-    """A tensor for each of the model's parameters. The words' loss is divided by `global_target_count`."""
-    parameters = list(model.parameters())
+    """A tensor for each trained parameter. The words' loss is divided by `global_target_count`."""
+    parameters = list(trained_parameters(model).values())
     total = [torch.zeros_like(parameter) for parameter in parameters]
     for number, rows in enumerate(batch.split(rows_at_once(model))):
         losses = objective.text_losses(model, rows, Dropout(*dropout_key, number))

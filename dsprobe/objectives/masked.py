@@ -15,12 +15,13 @@ from dsprobe.objectives.text_rows import make_passages
 class MaskedObjective(Objective):
     name = "masked"
     model_class = AutoModelForMaskedLM
+    is_causal = False
 
     def open_tokenizer(self, name: str) -> PreTrainedTokenizerBase:
-        return load_tokenizer(name)
+        return load_tokenizer(name, roles=["mask"])
 
     def text_batch(self, corpus: Corpus, spans: np.ndarray, random: np.random.Generator) -> Batch:
-        text = make_passages(corpus, spans, opening=[corpus.vocabulary.cls], closing=[corpus.vocabulary.sep])
+        text = make_passages(corpus, spans, corpus.vocabulary.opening, corpus.vocabulary.closing)
         rows, labels = mask_whole_words(text, corpus.vocabulary, corpus.mask_rate, random)
         return without_order(rows, labels)
 

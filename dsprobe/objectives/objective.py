@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.facts.cloze import Cloze, ClozeEncoder
 from dsprobe.model.dropout import Dropout
-from dsprobe.model.rows import Rows, padded
+from dsprobe.model.rows import Rows, plain_rows
 from dsprobe.model.scoring import ScoringBatch
 from dsprobe.objectives.batches import NO_LABEL, Batch, without_order
 from dsprobe.objectives.losses import Losses, word_losses
@@ -29,6 +29,7 @@ class Objective(ABC):
 
     name: ClassVar[str]  # in records
     model_class: ClassVar[Any]  # the transformers Auto class with this objective's head
+    is_causal: ClassVar[bool]  # whether a position sees only those before it
 
     @abstractmethod
     def open_tokenizer(self, name: str) -> PreTrainedTokenizerBase:
@@ -81,5 +82,4 @@ class Objective(ABC):
 
 
 def _as_rows(prompts: Sequence[Prompt], tokenizer: PreTrainedTokenizerBase) -> Rows:
-    tokens = padded([prompt.tokens for prompt in prompts], tokenizer.pad_token_id or 0)
-    return Rows(tokens, np.zeros_like(tokens), np.array([len(prompt.tokens) for prompt in prompts]))
+    return plain_rows([prompt.tokens for prompt in prompts], tokenizer.pad_token_id or 0)

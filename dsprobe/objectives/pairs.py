@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
-from transformers import AutoModelForPreTraining
+from transformers import AutoModelForPreTraining, PreTrainedTokenizerBase
 
 from dsprobe.corpus.corpus import Corpus
+from dsprobe.corpus.tokenizer import load_tokenizer
 from dsprobe.model.dropout import Dropout
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.losses import Losses, word_and_order_losses
@@ -19,6 +20,9 @@ class PairsObjective(MaskedObjective):
 
     name = "pairs"
     model_class = AutoModelForPreTraining
+
+    def open_tokenizer(self, name: str) -> PreTrainedTokenizerBase:
+        return load_tokenizer(name)
 
     def text_batch(self, corpus: Corpus, spans: np.ndarray, random: np.random.Generator) -> Batch:
         text, is_swapped = make_pairs(corpus, spans, random)

@@ -1,0 +1,115 @@
+"""Whether a model computes what its objective assumes. It is tried, since no list of names stays true."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dsprobe.corpus.tokenizer import Vocabulary
+from dsprobe.model.logits import word_logits
+from dsprobe.model.rows import Rows, plain_rows
+from dsprobe.model.stock import stock_mode
+from dsprobe.objectives.batches import NO_LABEL, without_order
+from dsprobe.objectives.gradients import batch_gradient
+from dsprobe.objectives.objective import Objective
+from dsprobe.runtime.errors import UserError, first_line
+from dsprobe.runtime.seeds import generator
+
+_SHORT_ROW = 7  # words, as in a statement
+_ROUNDING_MARGIN = 20  # How many times its own rounding error a model's scores may differ,
+_LEAST_TOLERANCE = 2e-5  # and by how many nats they always may.
+
+
+def require_sound_behaviour(
+    name: str, model: Any, objective: Objective, vocabulary: Vocabulary, length: int
+) -> None:
+    """Refuse, with the cause, a model whose scores or updates would be wrong in rows of `length` tokens."""
+    try:
+        fault = _fault(model, objective, vocabulary, length)
+    except Exception as error:  # Whatever an architecture raises when it wants other inputs.
+        fault = f"it cannot be run on rows of tokens alone ({first_line(error):.200})"
+    if fault:
+        raise UserError(f"{name} cannot be probed as a {objective.name} model: {fault}. Give another model.")
+
+
+def _fault(model: Any, objective: Objective, vocabulary: Vocabulary, length: int) -> str | None:
+    room = length - len(vocabulary.opening) - len(vocabulary.closing)
+    words = generator("behaviour").choice(np.flatnonzero(~vocabulary.is_special), (2, room))
+    short, other_short, full = (
+        [*vocabulary.opening, *text, *vocabulary.closing]
+        for text in (words[0, :_SHORT_ROW], [words[0, 0], *words[1, 1:_SHORT_ROW]], words[1])
+    )
+    state_before = _state_sums(model)
+    stock = _stock_logp(model, short)
+    if not stock.isfinite().all():
+        return "its scores are not finite, as after training has diverged"
+    tolerance = max(_ROUNDING_MARGIN * _rounding_error(model, short, stock), _LEAST_TOLERANCE)
+
+    shared = len(vocabulary.opening) + 1  # The two short rows differ from here on.
+    shift = _largest_gap(stock[:shared], _stock_logp(model, other_short)[:shared])
+    if objective.is_causal and shift > tolerance:
+        return f"it sees the future (later tokens move a score by {shift:.2g} nats)"
+    if not objective.is_causal and shift == 0:
+        return "it does not see the words after a mask"
+
+    gap = _largest_gap(stock, _probed_logp(model, [short], vocabulary.pad))
+    if not gap <= tolerance:
+        return f"dsprobe's scores differ from transformers' own by {gap:.2g} nats"
+    gap = _largest_gap(stock, _probed_logp(model, [short, full], vocabulary.pad))
+    if not gap <= tolerance:
+        return f"its scores depend on padding (by {gap:.2g} nats)"
+
+    if not _has_finite_gradient(model, objective, plain_rows([short, full], vocabulary.pad)):
+        return "its gradient is not finite"
+    model.eval()
+    if _state_sums(model) != state_before:
+        return "running it changes its weights, so an update could not be undone"
+    return None
+
+
+@torch.no_grad()
+def _stock_logp(model: Any, tokens: Sequence[int]) -> Tensor:
+    """(tokens, vocabulary): log-probabilities from transformers' own pass over this row alone."""
+    with stock_mode(model, dropout=None):
+        logits = model(input_ids=torch.tensor([tokens], device=model.device)).logits
+    return logits[0, : len(tokens)].double().log_softmax(dim=1)
+
+
+@torch.no_grad()
+def _probed_logp(model: Any, batch: Sequence[Sequence[int]], pad: int) -> Tensor:
+    """The same for the first row of a padded batch, as a trial would score it."""
+    rows = plain_rows(batch, pad)
+    is_read = rows.is_token & (np.arange(len(rows)) == 0)[:, None]
+    return word_logits(model, rows, is_read).double().log_softmax(dim=1)
+
+
+def _rounding_error(model: Any, tokens: Sequence[int], logp: Tensor) -> float:
+    """How far `logp` moves when the embeddings change in their last bit. Models differ a thousandfold."""
+
+    def nudge(_module: Any, _inputs: Any, embeddings: Tensor) -> Tensor:
+        return embeddings.nextafter(2 * embeddings)
+
+    with ExitStack() as hooks:
+        for module in model.modules():
+            if isinstance(module, nn.Embedding):
+                hooks.enter_context(module.register_forward_hook(nudge))
+        return _largest_gap(logp, _stock_logp(model, tokens))
+
+
+def _has_finite_gradient(model: Any, objective: Objective, rows: Rows) -> bool:
+    labels = np.full_like(rows.tokens, NO_LABEL)
+    labels[:, 1] = rows.tokens[:, 1]
+    gradient = batch_gradient(model, objective, without_order(rows, labels), len(rows), "behaviour")
+    return all(tensor.isfinite().all() for tensor in gradient)
+
+
+def _largest_gap(first: Tensor, second: Tensor) -> float:
+    return float((first - second).abs().max())
+
+
+def _state_sums(model: Any) -> list[float]:
+    """Enough to notice a change of any weight or saved buffer, without a copy of them."""
+    return [float(tensor.sum()) for tensor in model.state_dict().values()]
