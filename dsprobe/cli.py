@@ -39,7 +39,7 @@ Recipe = Annotated[str | None, _option("R", "demo (the default), small, paper or
 NewRun = Annotated[Path | None, _option("DIR", "The run's folder; by default runs/<recipe>.")]
 OldRun = Annotated[Path | None, _option("DIR", "The run's folder; by default the newest.")]
 Corpus = Annotated[
-    list[str] | None, _option("SRC ...", "Text, JSON Lines or Parquet files, folders, hub ids.")
+    list[str] | None, _option("SRC ...", "Files of text, JSON, CSV or Parquet; folders; hub ids.")
 ]
 Facts = Annotated[str | None, _option("SRC", "A table of your own, or a Leap-of-Thought file.")]
 Assignments = Annotated[list[str] | None, _option("KEY=VALUE ...", "Change settings.", "--set")]
@@ -105,7 +105,7 @@ _add_starting_command(
     "pretrain",
     "Pre-train, or resume.",
     "--run runs/short --set training.steps=500",
-    lambda run: _next(f"The checkpoints are in {run.checkpoint(0).parent}.", "dsprobe intervene --run", run),
+    lambda run: _next(f"The checkpoints are in {run.checkpoints}.", "dsprobe intervene --run", run),
 )
 
 
@@ -158,7 +158,7 @@ def finetune(
     from dsprobe import study
 
     paths = study.finetune(options, task.value, name or task.value, checkpoints)
-    say(_next(f"The results are in {paths.root / 'finetune'}.", "python -m analysis.report", paths))
+    say(_next(f"The results are in {paths.finetune}.", "python -m analysis.report", paths))
 
 
 @app.command(epilog="Example: dsprobe facts facts.xlsx --out items.csv")
@@ -208,7 +208,7 @@ def show(
 @app.command(epilog="Example: dsprobe report runs/demo")
 def report(
     runs: Annotated[list[Path] | None, typer.Argument(help="By default the newest run.")] = None,
-    out: Annotated[Path | None, _option("DIR", "For the comparison of several runs.")] = None,
+    out: Annotated[Path | None, _option("DIR", "For a run that is read-only, or for a comparison.")] = None,
 ) -> None:
     """Write a run's report, or compare several, as `python -m analysis.report` does."""
     from analysis.report.writing import report_on
@@ -218,7 +218,7 @@ def report(
 
 @app.command(epilog="Example: dsprobe verify runs/demo")
 def verify(run: Annotated[Path | None, typer.Argument(help="By default the newest run.")] = None) -> None:
-    """Check every file of a run against its recorded hash."""
+    """Name whatever is missing, changed or stray in a run."""
     from dsprobe.runs.verify import verify_run
 
     say(verify_run(find_run(run)))

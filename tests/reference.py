@@ -59,7 +59,7 @@ def step_on(loss, model, optimizer, clipping=1.0):
 
 
 def is_causal(model):
-    return model.config.model_type in ("gpt2", "gpt_neox")
+    return model.can_generate()
 
 
 def word_logits(model, tokens, **inputs):
@@ -72,6 +72,8 @@ def split_statement(tokenizer, prompt, word):
     parts = [tokenizer.encode(text, add_special_tokens=False) for text in (before, f" {word}", after)]
     if tokenizer.mask_token_id is not None:
         parts[0], parts[2] = [tokenizer.cls_token_id, *parts[0]], [*parts[2], tokenizer.sep_token_id]
+    else:
+        parts[0] = tokenizer.encode(before)  # with any BOS token
     return parts
 
 

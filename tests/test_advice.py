@@ -1,4 +1,4 @@
-"""Where a message suggests a command or a setting, following it works, in a folder whose name needs quotes."""
+"""Where a message suggests a command or a setting, following it works, in a folder that needs quotes."""
 
 import ast
 import re

@@ -51,3 +51,36 @@ def save_tiny_model(folder, family, head=None, seed=0, **options):
     getattr(transformers, head).from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+# Whichever of these an architecture's config has, it gets.
+SMALL_SIZES = {
+    **dict.fromkeys(["hidden_size", "d_model", "emb_dim", "embedding_size", "word_embed_proj_dim"], 32),
+    **dict.fromkeys(["intermediate_size", "ffn_dim", "hidden_dim", "d_inner", "dff"], 48),
+    **dict.fromkeys(["moe_intermediate_size", "shared_expert_intermediate_size"], 16),
+    **dict.fromkeys(["num_hidden_layers", "num_attention_heads", "num_key_value_heads"], 2),
+    **dict.fromkeys(["num_experts", "num_local_experts"], 4),
+    "num_experts_per_tok": 2,
+    "head_dim": 16,
+    "rotary_dim": 8,
+    "max_position_embeddings": 80,
+    "initializer_range": 0.2,
+}
+
+
+def save_small_architecture(folder, model_type, is_causal, tokenizer=None, **options):
+    """A random model of any transformers architecture, with its defaults but for its sizes."""
+    tokenizer = tokenizer or tokenizer_for("gpt2" if is_causal else "bert")
+    default = transformers.AutoConfig.for_model(model_type)
+    has = default.to_dict()
+    sizes = {default.attribute_map.get(name, name): size for name, size in SMALL_SIZES.items()}
+    ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("pad", "bos", "eos")}
+    settings = {name: size for name, size in sizes.items() if name in has} | ids
+    config = transformers.AutoConfig.for_model(
+        model_type, **settings | {"vocab_size": len(tokenizer)} | options
+    )
+    torch.manual_seed(0)
+    head = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForMaskedLM
+    head.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder

@@ -15,7 +15,7 @@ def main() -> None:
         "runs", nargs="*", type=Path, metavar="RUN", help="by default the newest run in runs/"
     )
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="by default `comparison`, beside the first run"
+        "--out", type=Path, metavar="DIR", help="by default the run's own, or `comparison` beside the first"
     )
     arguments = parser.parse_args()
     escape_what_cannot_be_printed()

@@ -17,6 +17,7 @@ from analysis.report.results import ExperimentResults, pick
 from analysis.stats.measures import PRIMARY_CONTRAST, TRANSFER, VALIDITY, main_target
 from analysis.stats.trends import Periods
 from analysis.store.columns import FEWEST_CLASSES, KINDS, MASK, TRANSFER_PREMISES
+from analysis.store.plan import describe_range
 
 # The contrasts whose trend is put into words, and what a sentence calls each.
 _TRENDING = {
@@ -35,7 +36,13 @@ def experiment_findings(results: ExperimentResults) -> Iterator[Finding]:
     for contrast in _TRENDING:
         if finding := verdict_finding(results, contrast):
             yield finding
-    if results.trends.empty and len(results.schedule.planned) > 1:
+    if results.repeated_model:
+        early, late = results.repeated_model
+        yield Finding(
+            "There is no verdict on a trend.",
+            f"The models of steps {early:,} and {late:,} are the same, so it would be compared with itself.",
+        )
+    elif results.trends.empty and len(results.schedule.planned) > 1:
         yield Finding("There is no trend to test yet.", "It takes two checkpoints after step 0.")
     yield from level_findings(results)
 
@@ -151,7 +158,7 @@ def describe_design(results: ExperimentResults) -> str:
         f"{model}{counted(last['item'].nunique(), 'item')} "
         f"of {counted(last['category'].nunique(), 'class')}, "
         f"{counted(len(sizes), 'trial')} on {counted(last['background'].nunique(), 'background')}, "
-        f"{fewest}{counted(sizes.max(), 'premise')} in a batch of {results.record.batch_size}, "
+        f"{fewest}{counted(sizes.max(), 'premise')} in a batch of {describe_range(*results.batch_rows)}, "
         f"rate {results.record.trials['learning_rate']:g}, "
         f"{' and '.join(results.estimates['optimizer_state'].unique())} optimizer state"
     )

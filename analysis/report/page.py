@@ -3,12 +3,14 @@
 import base64
 import re
 import shutil
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
 import pandas as pd
+from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from analysis.report.content import ReportFigure, Section
@@ -48,22 +50,34 @@ def write_page(page: Page, destination: Path) -> str:
         for name, table in page.csvs.items():
             cells = table.astype(object).where(table.notna(), "").to_numpy()
             write_csv(folder / f"{name}.csv", list(table), cells)
-        pngs = {shown.name: _save(shown, folder) for shown in page.figures}
-        html = templates.get_template("report.html").render(page=page, pngs=pngs)
+        files = _file_names(page.figures)
+        pngs = {shown: _save(shown.figure, folder, files[shown]) for shown in page.figures}
+        html = templates.get_template("report.html").render(page=page, files=files, pngs=pngs)
         (folder / "index.html").write_text(html, "utf-8")
         _keep_users_files(destination, folder)
     return templates.get_template("summary.txt").render(page=page, path=destination / "index.html")
 
 
-def _save(shown: ReportFigure, folder: Path) -> str:
+def _file_names(figures: Sequence[ReportFigure]) -> dict[ReportFigure, str]:
+    """A name of its own for each, in any case. `main-net-pmi` may be of the experiment main or main-net."""
+    names: dict[ReportFigure, str] = {}
+    uses = Counter[str]()
+    for shown in figures:
+        uses[shown.name.casefold()] += 1
+        count = uses[shown.name.casefold()]
+        names[shown] = shown.name if count == 1 else f"{shown.name}+{count}"  # No experiment's name has a +.
+    return names
+
+
+def _save(figure: Figure, folder: Path, name: str) -> str:
     """Write a figure as PNG and PDF. Returns the PNG in base64, for the page to embed."""
-    figure, png = shown.figure, folder / f"{shown.name}.png"
+    png = folder / f"{name}.png"
     figure.set_dpi(150)
     # Laid out once and for all: while it has a layout engine, a figure is drawn twice for each file.
     ConstrainedLayoutEngine().execute(figure)
     figure.set_layout_engine(None)
     figure.savefig(png, dpi=figure.dpi)
-    figure.savefig(folder / f"{shown.name}.pdf", metadata={"CreationDate": None})
+    figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
     return base64.b64encode(png.read_bytes()).decode()
 
 

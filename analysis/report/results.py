@@ -1,7 +1,6 @@
 """All that a report says of a run, read from its folder and estimated."""
 
 import io
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,14 +11,15 @@ from analysis.report.finetuning_results import SeriesResults, load_series
 from analysis.stats import cooccurrence
 from analysis.stats.estimates import estimates
 from analysis.stats.measures import NEEDED_COLUMNS
-from analysis.stats.trends import Periods, judge
+from analysis.stats.trends import Periods, judge, same_model_in_both
 from analysis.store.experiment import ExperimentRecord, ProbedCheckpoint, probed_checkpoints
 from analysis.store.manifest import Manifest
 from analysis.store.metrics import read_metrics
 from analysis.store.parts import read_cooccurrence, read_observations
-from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
+from analysis.store.paths import ExperimentPaths, RunPaths
+from analysis.store.plan import batch_rows
 
-_COLUMNS = [*NEEDED_COLUMNS, "other_category", "relation", "prompt", "optimizer_state"]
+_COLUMNS = [*NEEDED_COLUMNS, "model", "other_category", "relation", "prompt", "optimizer_state"]
 _NO_MOMENTS = "no Adam moments yet"
 
 
@@ -44,6 +44,7 @@ class ExperimentResults:
     cooccurrence: pd.DataFrame  # at the last step
     periods: Periods
     trends: pd.DataFrame
+    repeated_model: tuple[int, int] | None  # an early and a late step that have the same weights
     is_partial: bool = False  # its step is a checkpoint with only some of its trials
 
     @property
@@ -54,6 +55,12 @@ class ExperimentResults:
     def models(self) -> list[ProbedCheckpoint]:
         """Empty for a run's own checkpoints."""
         return self.record.released.models if self.record.released else []
+
+    @property
+    def batch_rows(self) -> tuple[int, int]:
+        """The fewest and the most rows in the batch of an update."""
+        premise_counts = {len(trial.items) for trial in self.record.plan}
+        return batch_rows(self.record.batch_size, self.record.trials["premises"], premise_counts)
 
     @property
     def has_steps(self) -> bool:
@@ -108,26 +115,24 @@ def pick(table: pd.DataFrame, contrast: str, target: str, measure: str) -> pd.Da
 def load_results(run: RunPaths) -> RunResults:
     """Read and analyse whatever a run holds, finished or not."""
     manifest, series = Manifest.find(run), load_series(run)
-    at_run = f"--run {shlex.quote(str(run.root))}"
     unfinished = []
     if manifest:
         planned, saved = manifest.checkpoint_steps, run.saved_steps()
         if planned[-1] not in saved:
             missing = f"Pre-training has saved {len(saved)} of its {len(planned)} checkpoints."
-            unfinished.append((missing, f"dsprobe pretrain {at_run}"))
+            unfinished.append((missing, f"dsprobe pretrain {run.option}"))
         if not run.experiments():
-            unfinished.append(("No intervention has been made.", f"dsprobe intervene {at_run}"))
+            unfinished.append(("No intervention has been made.", f"dsprobe intervene {run.option}"))
 
     experiments = []
     for paths in run.experiments():
         record, started = ExperimentRecord.read(paths.record), paths.started_steps()
         schedule = _schedule(run, manifest, record)
-        complete = [step for step in started if len(paths.parts(step)) == record.parts]
+        complete = [step for step in started if not paths.absent_parts(step, record.parts)]
         if not set(schedule.planned) <= set(complete):
             share = f"{len(complete)} of {len(schedule.planned)}"
             missing = f"The experiment {paths.name} is complete at {share} checkpoints."
-            named = "" if paths.name == DEFAULT_EXPERIMENT else f" --name {paths.name}"
-            unfinished.append((missing, f"dsprobe intervene {at_run}{named}"))
+            unfinished.append((missing, paths.resume_command))
         if started:
             # A checkpoint with some of its trials has other items, and would put a false bend in every curve.
             observations = read_steps(run, paths, complete or started[-1:])
@@ -197,4 +202,5 @@ def analyse(
         cooccurrence=by_cooccurrence.assign(step=states.index[-1], optimizer_state=states.iloc[-1]),
         periods=periods,
         trends=judge(observations, periods).assign(optimizer_state=compared_states),
+        repeated_model=same_model_in_both(observations, periods),
     )

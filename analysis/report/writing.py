@@ -1,5 +1,6 @@
 """A run's report, a comparison of several runs, and the calibration's report."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -32,15 +33,16 @@ _CSV_COLUMNS = {
     "by_relation": ["relation", "step", *_KEYS, *INTERVAL_COLUMNS],
     "cooccurrence": ["step", *cooccurrence.COLUMNS],
 }
+_DESIGN_COLUMNS = ["optimizer_state", "batch_size", "fewest_batch_rows", "most_batch_rows"]
 
 
 def write_report(run: RunPaths) -> str:
     """Write a run's report into its folder. Like the other writers, returns a summary for the terminal."""
-    return _write_run(load_results(run))
+    return _write_run(load_results(run), run.report)
 
 
 @matplotlib.rc_context(STYLE)
-def _write_run(results: RunResults) -> str:
+def _write_run(results: RunResults, destination: Path) -> str:
     summary, details = [], []
     for experiment in results.experiments:
         opening, rest = _experiment_sections(experiment, is_only=len(results.experiments) == 1)
@@ -58,7 +60,7 @@ def _write_run(results: RunResults) -> str:
         csvs["finetune"] = scores[["run", "series", *scores.columns.drop(["run", "series"])]]
     example = findings.example(results.experiments[0]) if results.experiments else {}
     page = Page(f"the run {results.name}", summary, details, results.unfinished, example, csvs)
-    return write_page(page, results.paths.report)
+    return write_page(page, destination)
 
 
 def _experiment_sections(results: ExperimentResults, is_only: bool) -> tuple[Section, Section]:
@@ -87,12 +89,14 @@ def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
                 run=" + ".join(each.runs),
                 experiment=each.results.name,
                 batch_size=each.results.record.batch_size,
+                fewest_batch_rows=each.results.batch_rows[0],
+                most_batch_rows=each.results.batch_rows[1],
             )
             for each in compared
         ]
         filled = [part for part in parts if len(part)]
         table = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()
-        csvs[name] = table.reindex(columns=["run", "experiment", *columns, "optimizer_state", "batch_size"])
+        csvs[name] = table.reindex(columns=["run", "experiment", *columns, *_DESIGN_COLUMNS])
     return csvs
 
 
@@ -120,22 +124,38 @@ def write_calibration(folder: Path) -> str:
 
 
 def report_on(folders: Sequence[Path], out: Path | None = None) -> None:
-    """Each run's own report, and for several their comparison. With none named, the newest run's."""
+    """One run's report, or for several each one's own and their comparison. By default the newest run's."""
     distinct = {folder.resolve(): folder for folder in folders}.values()
     runs = [find_run(folder) for folder in distinct] if folders else [find_run(None)]
     if len(runs) == 1:
-        if out:
-            raise UserError("--out is for comparing several runs. One run's report is in its own folder.")
-        print(write_report(runs[0]))
+        print(_write_run(load_results(runs[0]), _require_free(out) if out else _own_folder(runs[0])))
         return
-    destination = out or _beside(runs[0].root) / "comparison"
-    if not is_free(destination):
-        raise UserError(f"{destination} holds something other than a report. Name another folder with --out.")
+    destination = _require_free(out or _beside(runs[0].root) / "comparison")
     results = [load_results(run) for run in runs]
     for each in results:
-        where_it_is = _write_run(each).splitlines()[-1]
-        print(where_it_is)
+        if _is_writable(each.paths):
+            where_it_is = _write_run(each, each.paths.report).splitlines()[-1]
+            print(where_it_is)
+        else:
+            print(f"{each.paths.root} is read-only, so its own report stays as it is.")
     print(write_comparison(results, destination))
+
+
+def _own_folder(run: RunPaths) -> Path:
+    if not _is_writable(run):
+        raise UserError(f"{run.root} is read-only. Name another folder for its report with --out DIR.")
+    return run.report
+
+
+def _is_writable(run: RunPaths) -> bool:
+    return os.access(run.root, os.W_OK)
+
+
+def _require_free(folder: Path) -> Path:
+    if not is_free(folder):
+        raise UserError(f"{folder} holds something other than a report. Name another folder with --out.")
+    # A report takes its folder's place, which needs a name that `.` and a link do not give.
+    return folder.resolve() if folder.name in ("", "..") or folder.is_symlink() else folder
 
 
 def _beside(folder: Path) -> Path:

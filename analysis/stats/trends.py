@@ -1,5 +1,6 @@
 """Does an effect change over pre-training? Late checkpoints against early ones."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -50,12 +51,15 @@ def trends(observations: pd.DataFrame, margin: float | None = None) -> pd.DataFr
     """Late minus early for each contrast, target and measure, with an interval and a `verdict`.
 
     A change is `flat` if its interval lies within `margin` nats: by default 5% of the late direct effect.
+    The table is empty if there is nothing to compare, or if an early and a late model are the same.
     """
     return judge(observations, Periods.of(observations["step"].unique()), margin).drop(columns="margin")
 
 
 def judge(observations: pd.DataFrame, periods: Periods, margin: float | None = None) -> pd.DataFrame:
     """As `trends`, between the given periods, and with each row's `margin` as a column."""
+    if same_model_in_both(observations, periods):
+        periods = Periods([], [])  # A model against itself would "stay flat".
     early = _period_means(observations, periods.early)
     late = _period_means(observations, periods.late)
     changes = late.drop(columns=list(MEASURES)).join(late[list(MEASURES)] - early[list(MEASURES)])
@@ -71,6 +75,19 @@ def judge(observations: pd.DataFrame, periods: Periods, margin: float | None = N
     direction = np.where(table["estimate"] > 0, "improves", "declines")
     table["verdict"] = np.select([is_flat, p_values < ALPHA], ["flat", direction], "inconclusive")
     return table
+
+
+def same_model_in_both(observations: pd.DataFrame, periods: Periods) -> tuple[int, int] | None:
+    """An early and a late step whose models have two names and exactly the same priors, if there are any."""
+    if "model" not in observations:
+        return None
+    names, priors = {}, {}
+    for step, rows in observations.groupby("step"):
+        names[step], priors[step] = rows["model"].iloc[0], np.unique(rows["prior_logp"])
+    for early, late in itertools.product(periods.early, periods.late):
+        if names[early] != names[late] and np.array_equal(priors[early], priors[late]):
+            return early, late
+    return None
 
 
 def _period_means(observations: pd.DataFrame, steps: list[int]) -> pd.DataFrame:

@@ -14,7 +14,7 @@ def replacing(path: Path) -> Iterator[Path]:
     A path has one writer at a time, so the name is fixed and a killed writer's draft is cleared by the next.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
+    draft = draft_of(path)
     _remove(draft)
     try:
         yield draft
@@ -24,6 +24,10 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         _remove(draft)
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.draft")
 
 
 def discard(path: Path) -> None:

@@ -13,7 +13,9 @@ from analysis.errors import UserError
 from analysis.store.atomic import replacing
 from analysis.store.columns import OBSERVATION_COLUMNS
 from analysis.store.experiment import CooccurrenceRecord, ExperimentRecord, probed_checkpoints
+from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths, RunPaths
+from analysis.store.plan import split_into_parts
 from analysis.store.records import VERSION, Record
 
 _TEXT_COLUMNS = [name for name, kind in OBSERVATION_COLUMNS.items() if kind == "string"]
@@ -25,13 +27,28 @@ class PartRecord(Record):
     checkpoint_sha256: str
 
 
-def write_part(path: Path, rows: list[dict[str, Any]], checkpoint_sha256: str) -> None:
+class Receipt(Record):
+    """Kept outside the part's folder, so that a lost or replaced part is noticed.
+
+    It is written after its part. So a part may lack one, after a kill or from the first release, but a
+    receipt without its part always means a loss. Each part has its own, since ranks write at once.
+    """
+
+    sha256: str  # of the part's file
+
+
+def write_part(
+    experiment: ExperimentPaths, step: int, number: int, rows: list[dict[str, Any]], checkpoint_sha256: str
+) -> None:
     """Write observations, given as rows by column name, with the hash of the checkpoint that they probe."""
     content = PartRecord(checkpoint_sha256=checkpoint_sha256).as_content()
     metadata = {name: str(value) for name, value in content.items()}
     table = pa.Table.from_pylist(rows, pa.schema(OBSERVATION_COLUMNS.items(), metadata))
+    path, receipt = experiment.part(step, number), experiment.receipt(step, number)
+    receipt.unlink(missing_ok=True)  # A lost part's, which another machine would not match bit for bit.
     with replacing(path) as draft:
         pq.write_table(table, draft, compression="zstd", write_page_checksum=True)
+    Receipt(sha256=file_sha256(path)).write(receipt)
 
 
 def read_observations(
@@ -42,45 +59,55 @@ def read_observations(
     as_categories: bool = False,
 ) -> pd.DataFrame:
     """A table of the observations at `steps`, or at every step. Text takes less memory `as_categories`."""
-    parts = read_parts(run, experiment, steps or experiment.started_steps(), columns)
+    parts = PartReader(run, experiment).read_all(steps or experiment.started_steps(), columns)
     table = pa.concat_tables(parts).select(columns)
     if not as_categories:
         table = table.cast(pa.schema((name, OBSERVATION_COLUMNS[name]) for name in columns))
     return table.to_pandas()
 
 
-def read_parts(
-    run: RunPaths, experiment: ExperimentPaths, steps: Sequence[int], columns: Sequence[str]
-) -> list[pa.Table]:
-    """Each part at those steps, with `step` and `columns`. It must come from the experiment's checkpoint."""
-    record = ExperimentRecord.read(experiment.record)
-    checkpoints = probed_checkpoints(run, record)
-    tables = []
-    for step in steps:
-        for path in experiment.parts(step):
-            table, part = _read_part(path, ["step", *(name for name in columns if name != "step")])
-            if step in checkpoints:
-                is_of_checkpoint = part.checkpoint_sha256 == checkpoints[step].sha256
-            else:  # A run's own checkpoint may be deleted once it has been probed.
-                is_of_checkpoint = not record.released
-            if not is_of_checkpoint or table["step"].unique().to_pylist() != [step]:
-                raise UserError(
-                    f"{path.parent} was made from another checkpoint than the run's. {_make_again(experiment)}"
-                )
-            tables.append(table)
-    return tables
+class PartReader:
+    """Reads an experiment's parts, and refuses one that is not what the experiment wrote there."""
 
+    def __init__(self, run: RunPaths, experiment: ExperimentPaths) -> None:
+        self._experiment = experiment
+        self._record = ExperimentRecord.read(experiment.record)
+        self._checkpoints = probed_checkpoints(run, self._record)
+        self._planned = [{trial.number for trial in part} for part in split_into_parts(self._record.plan)]
 
-def _read_part(path: Path, columns: list[str]) -> tuple[pa.Table, PartRecord]:
-    try:
-        with pq.ParquetFile(path, read_dictionary=_TEXT_COLUMNS, page_checksum_verification=True) as file:
-            metadata = file.schema_arrow.metadata or {}
-            content: dict[str, Any] = {name.decode(): value.decode() for name, value in metadata.items()}
-            part = PartRecord.from_content(content | {VERSION: int(content[VERSION])}, path)
-            return file.read(columns).select(columns), part
-    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-        fix = _make_again(ExperimentPaths(path.parents[1]))
-        raise UserError(f"{path} is damaged ({' '.join(str(error).split())}). {fix}") from error
+    def numbers(self, step: int) -> list[int]:
+        """Those of the planned parts that are there."""
+        return [number for number in self._experiment.part_numbers(step) if number < len(self._planned)]
+
+    def read_all(self, steps: Sequence[int], columns: Sequence[str]) -> list[pa.Table]:
+        return [self.read(step, number, columns) for step in steps for number in self.numbers(step)]
+
+    def read(self, step: int, number: int, columns: Sequence[str]) -> pa.Table:
+        """One part, with `step`, `trial` and `columns`."""
+        path, receipt = self._experiment.part(step, number), self._experiment.receipt(step, number)
+        table, part = self._parse(path, list(dict.fromkeys(["step", "trial", *columns])))
+        if not self._is_of_checkpoint(part, step) or table["step"].unique().to_pylist() != [step]:
+            raise _refusal(self._experiment, path, "was made from another checkpoint than the run's")
+        if set(table["trial"].unique().to_pylist()) != self._planned[number]:
+            raise _refusal(self._experiment, path, "holds other trials than its own")
+        if receipt.is_file() and Receipt.read(receipt).sha256 != file_sha256(path):
+            raise _refusal(self._experiment, path, "has changed since it was written")
+        return table
+
+    def _is_of_checkpoint(self, part: PartRecord, step: int) -> bool:
+        if step in self._checkpoints:
+            return part.checkpoint_sha256 == self._checkpoints[step].sha256
+        return not self._record.released  # A run's own checkpoint may be deleted once it has been probed.
+
+    def _parse(self, path: Path, columns: list[str]) -> tuple[pa.Table, PartRecord]:
+        try:
+            with pq.ParquetFile(path, read_dictionary=_TEXT_COLUMNS, page_checksum_verification=True) as file:
+                metadata = file.schema_arrow.metadata or {}
+                content: dict[str, Any] = {name.decode(): value.decode() for name, value in metadata.items()}
+                part = PartRecord.from_content(content | {VERSION: int(content[VERSION])}, path)
+                return file.read(columns).select(columns), part
+        except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+            raise _refusal(self._experiment, path, f"is damaged ({' '.join(str(error).split())})") from error
 
 
 def read_cooccurrence(experiment: ExperimentPaths) -> bytes | None:
@@ -90,10 +117,9 @@ def read_cooccurrence(experiment: ExperimentPaths) -> bytes | None:
         return None
     data = path.read_bytes()
     if hashlib.sha256(data).hexdigest() != CooccurrenceRecord.read(record).sha256:
-        raise UserError(f"{path} has changed since it was written. {_make_again(experiment)}")
+        raise _refusal(experiment, path, "has changed since it was written")
     return data
 
 
-def _make_again(experiment: ExperimentPaths) -> str:
-    command = f"dsprobe intervene {experiment.run.option} --name {experiment.name}"
-    return f"Delete it, and `{command}` will make it again."
+def _refusal(experiment: ExperimentPaths, path: Path, fault: str) -> UserError:
+    return UserError(f"{path} {fault}. Delete it, and `{experiment.resume_command}` will make it again.")

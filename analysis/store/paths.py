@@ -17,9 +17,9 @@ def step_name(step: int) -> str:
 
 
 def _steps_in(folder: Path) -> list[int]:
-    """The numbers of a folder's `step-0000100` entries, in order."""
-    names = (re.fullmatch(r"step-(\d+)", path.name) for path in folder.glob("step-*"))
-    return sorted(int(name[1]) for name in names if name)
+    """The numbers of a folder's `step-0000100` entries, in order. Copies under other names do not count."""
+    names = (re.fullmatch(r"step-([0-9]+)", path.name) for path in folder.glob("step-*"))
+    return sorted(int(name[1]) for name in names if name and name[0] == step_name(int(name[1])))
 
 
 @dataclass(frozen=True)
@@ -58,15 +58,40 @@ class ExperimentPaths:
         """Only for models that were trained elsewhere, which bring their own tokenizer."""
         return self.root / "tokens"
 
-    def part(self, step: int, number: int) -> Path:
-        return self.root / step_name(step) / f"part-{number:05d}.parquet"
+    @property
+    def receipts(self) -> Path:
+        return self.root / "receipts"
 
-    def parts(self, step: int) -> list[Path]:
-        return sorted((self.root / step_name(step)).glob("part-*.parquet"))
+    @property
+    def resume_command(self) -> str:
+        named = "" if self.name == DEFAULT_EXPERIMENT else f" --name {self.name}"
+        return f"dsprobe intervene {self.run.option}{named}"
+
+    def step_folder(self, step: int) -> Path:
+        return self.root / step_name(step)
+
+    def part(self, step: int, number: int) -> Path:
+        return self.step_folder(step) / f"part-{number:05d}.parquet"
+
+    def receipt(self, step: int, number: int) -> Path:
+        return self.receipts / f"{step_name(step)}-part-{number:05d}.json"
+
+    def part_numbers(self, step: int) -> list[int]:
+        """Those of the parts that are there. A copy such as `part-00000 (1).parquet` is none."""
+        files = self.step_folder(step).glob("part-*.parquet")
+        names = (re.fullmatch(r"part-([0-9]{5}|[1-9][0-9]{5,})", file.stem) for file in files)
+        return sorted(int(name[1]) for name in names if name)
+
+    def absent_parts(self, step: int, part_count: int) -> list[int]:
+        return sorted(set(range(part_count)).difference(self.part_numbers(step)))
+
+    def steps(self) -> list[int]:
+        """The steps that have a folder."""
+        return _steps_in(self.root)
 
     def started_steps(self) -> list[int]:
         """The steps that have at least one part."""
-        return [step for step in _steps_in(self.root) if self.parts(step)]
+        return [step for step in self.steps() if self.part_numbers(step)]
 
 
 @dataclass(frozen=True)
@@ -125,34 +150,54 @@ class RunPaths:
     def report(self) -> Path:
         return self.root / "report"
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
+    @property
+    def resume_points(self) -> Path:
+        return self.root / "resume"
+
+    @property
+    def interventions(self) -> Path:
+        return self.root / "interventions"
+
+    @property
+    def finetune(self) -> Path:
+        return self.root / "finetune"
+
     def checkpoint(self, step: int) -> Path:
-        return self.root / "checkpoints" / step_name(step)
+        return self.checkpoints / step_name(step)
 
     def saved_steps(self) -> list[int]:
-        return _steps_in(self.root / "checkpoints")
+        return _steps_in(self.checkpoints)
 
     def resume_point(self, step: int) -> Path:
         """A save between two checkpoints, which is kept only until the next save."""
-        return self.root / "resume" / step_name(step)
+        return self.resume_points / step_name(step)
 
     def resume_steps(self) -> list[int]:
-        return _steps_in(self.root / "resume")
+        return _steps_in(self.resume_points)
+
+    def saves(self) -> list[Path]:
+        """The folders of all checkpoints and resume points."""
+        return [*map(self.checkpoint, self.saved_steps()), *map(self.resume_point, self.resume_steps())]
 
     def experiment(self, name: str) -> ExperimentPaths:
-        return ExperimentPaths(self.root / "interventions" / name)
+        return ExperimentPaths(self.interventions / name)
 
     def experiments(self) -> list[ExperimentPaths]:
         """Those that have a record: the default one first, and then by name."""
-        found = (self.experiment(path.name) for path in (self.root / "interventions").glob("[!.]*"))
+        found = (self.experiment(path.name) for path in self.interventions.glob("[!.]*"))
         recorded = (experiment for experiment in found if experiment.record.is_file())
         return sorted(recorded, key=lambda paths: (paths.name != DEFAULT_EXPERIMENT, paths.name))
 
     def finetuning(self, name: str) -> FinetunePaths:
-        return FinetunePaths(self.root / "finetune" / name)
+        return FinetunePaths(self.finetune / name)
 
     def finetunings(self) -> list[FinetunePaths]:
         """Those that have a record, by name."""
-        found = map(FinetunePaths, sorted((self.root / "finetune").glob("[!.]*")))
+        found = map(FinetunePaths, sorted(self.finetune.glob("[!.]*")))
         return [job for job in found if job.record.is_file()]
 
 

@@ -54,7 +54,9 @@ def inspect_models(names: Sequence[str], recipe: Recipe, begun: Collection[str] 
             advance(1, named.name)
     ordered = in_order(checkpoints, begun)
     _warn_of_duplicates(ordered)
-    return InspectedModels(ordered, objective, tokenizer, fewest_rows if fewest_rows < len(tokenizer) else None)
+    return InspectedModels(
+        ordered, objective, tokenizer, fewest_rows if fewest_rows < len(tokenizer) else None
+    )
 
 
 def _open(named: NamedModel, recipe: Recipe) -> tuple[ProbedCheckpoint, Any]:

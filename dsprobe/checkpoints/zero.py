@@ -39,8 +39,12 @@ def read_weights(tag: Path, model: nn.Module) -> dict[str, Tensor]:
     if any(tag.glob("*_optim_states.pt")):
         partitions = [rank["single_partition_of_fp32_groups"] for rank in _ranks(tag)]
         trained = _under_current_names(tag, model, _by_name(tag, saved["param_shapes"], partitions))
-    untrained = [name for name, tensor in model.state_dict(keep_vars=True).items() if not tensor.requires_grad]
-    return {name: working[name] for name in untrained if name in working} | for_parameters(tag, model, trained)
+    untrained = [
+        name for name, tensor in model.state_dict(keep_vars=True).items() if not tensor.requires_grad
+    ]
+    return {name: working[name] for name in untrained if name in working} | for_parameters(
+        tag, model, trained
+    )
 
 
 def read_zero_state(tag: Path, model: nn.Module, step: int) -> SavedOptimizer:
@@ -96,7 +100,9 @@ def _under_current_names(tag: Path, model: Any, tensors: Mapping[str, Tensor]) -
 def _group_numbers(tag: Path, model: nn.Module, shapes: Sequence[Mapping[str, torch.Size]]) -> dict[str, int]:
     """Each parameter's group, by its current name. A tensor of that number is renamed in its place."""
     filled = {
-        name: torch.full(shape, float(number)) for number, named in enumerate(shapes) for name, shape in named.items()
+        name: torch.full(shape, float(number))
+        for number, named in enumerate(shapes)
+        for name, shape in named.items()
     }
     renamed = for_parameters(tag, model, _under_current_names(tag, model, filled))
     return {name: int(tensor.max()) for name, tensor in renamed.items()}

@@ -1,4 +1,4 @@
-"""How dsprobe 0.1 read a corpus. Work that it started goes on in its way, even if its tokens are made anew."""
+"""How the first release read a corpus. Its runs go on in that way, even if their tokens are made anew."""
 
 from collections.abc import Iterator
 from pathlib import Path

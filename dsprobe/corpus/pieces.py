@@ -52,7 +52,7 @@ def _gap(left: str, right: str) -> str:
 def _cut_at_sentence_ends(
     passages: Iterable[tuple[str, bool]], splitter: Splitter
 ) -> Iterator[tuple[str, str | None]]:
-    """Stretches of at most `PIECE_CHARACTERS`, each with the start of what follows in its document, or None."""
+    """Stretches of at most `PIECE_CHARACTERS`, each with the start of its document's rest, or None."""
     held = ""
     has_warned = False
     for passage, ends_document in passages:

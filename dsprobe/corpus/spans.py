@@ -11,7 +11,7 @@ from analysis.store.tokens import SpansRecord
 from dsprobe.corpus.store import TokenStore
 
 SPECIAL_TOKENS_IN_A_PAIR = 3
-_RECORD = "spans.json"
+RECORD = "spans.json"
 _COUNTING_BLOCK = 1 << 22
 
 
@@ -58,7 +58,7 @@ def require_whole_spans(store: TokenStore) -> None:
 
 def _require_whole(folder: Path, thorough: bool) -> None:
     fix = f"Delete {folder}, and it will be made again."
-    require_sealed(folder, SpansRecord.read(folder / _RECORD).files, fix, thorough)
+    require_sealed(folder, SpansRecord.read(folder / RECORD).files, fix, thorough)
 
 
 def _write_spans(folder: Path, store: TokenStore, length: int, held_out: float, vocabulary_size: int) -> None:
@@ -70,7 +70,7 @@ def _write_spans(folder: Path, store: TokenStore, length: int, held_out: float, 
         np.save(draft / "training.npy", _cut(store, pairable[~is_held_out], room))
         np.save(draft / "held_out.npy", _cut(store, pairable[is_held_out], room))
         np.save(draft / "training_token_counts.npy", _count(store, pairable[~is_held_out], vocabulary_size))
-        SpansRecord(files=seal(draft)).write(draft / _RECORD)
+        SpansRecord(files=seal(draft)).write(draft / RECORD)
 
 
 def _choose_held_out(hashes: np.ndarray, share: float) -> np.ndarray:

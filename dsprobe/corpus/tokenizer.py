@@ -79,7 +79,9 @@ def _is_wholly_cached(name: str, tokenizer: PreTrainedTokenizerBase) -> bool:
     return bool(cached_file(name, _WHOLE_TOKENIZER)) or all(cached_file(name, file) for file in older_files)
 
 
-def load_tokenizer(name: str, roles: Sequence[str] = ("cls", "sep", "mask", "pad")) -> PreTrainedTokenizerBase:
+def load_tokenizer(
+    name: str, roles: Sequence[str] = ("cls", "sep", "mask", "pad")
+) -> PreTrainedTokenizerBase:
     """One that has the special tokens of those `roles`: by default, all that pairs of sentences need."""
     tokenizer = open_tokenizer(name)
     for role in roles:

@@ -32,7 +32,9 @@ def starting_model(job: FinetuneJob) -> tuple[Any, PreTrainedTokenizerBase]:
         if tokenizer.pad_token_id is None:
             raise UserError(f"{job.model} has no padding token. Give an encoder such as BERT with --model.")
         keep_saved_head = not job.series.draws_every_head(job.run)
-        return open_with_new_head(task.model_class, job.model, keep_saved_head, **task.head_options), tokenizer
+        return open_with_new_head(
+            task.model_class, job.model, keep_saved_head, **task.head_options
+        ), tokenizer
 
 
 def _untrained_tokenizer(job: FinetuneJob) -> PreTrainedTokenizerBase:

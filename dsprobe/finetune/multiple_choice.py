@@ -65,7 +65,9 @@ def _hellaswag(row: Row) -> Example:
 def _cicero(row: Row) -> Example:
     row.require("target", "question")
     # The question comes last, because a long context loses its beginning.
-    context = " ".join([*_texts(row, "dialogue"), "Target:", row.as_typed("target"), row.as_typed("question")])
+    context = " ".join(
+        [*_texts(row, "dialogue"), "Target:", row.as_typed("target"), row.as_typed("question")]
+    )
     return _example(row, context, "", _texts(row, "choices"), "id", "id", label_column="correct_answers")
 
 

@@ -107,7 +107,9 @@ def open_pretrained(load: Callable[..., T], name: str, what: str, fix: str) -> T
 
     def attempt(revision: str, local_files_only: bool) -> T:
         try:
-            return load(repository, revision=revision, local_files_only=local_files_only, trust_remote_code=False)
+            return load(
+                repository, revision=revision, local_files_only=local_files_only, trust_remote_code=False
+            )
         except UserError:
             raise
         except Exception as error:  # Each kind of file has its own parser, with errors of its own.
@@ -158,7 +160,9 @@ def _current_commit(name: str, subject: str, fix: str) -> str | None:
         url = hf_hub_url(repository, _CONFIG, revision=revision)
         return get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS).commit_hash
     except GatedRepoError as error:
-        raise UserError(f"{subject} is gated. Accept its terms on its page at the hub, then {log_in}.") from error
+        raise UserError(
+            f"{subject} is gated. Accept its terms on its page at the hub, then {log_in}."
+        ) from error
     except RevisionNotFoundError as error:
         raise UserError(f"{repository} has no revision {revision} on the hub. Check it. {fix}") from error
     except RepositoryNotFoundError as error:

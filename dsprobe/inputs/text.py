@@ -5,7 +5,6 @@ import io
 import json
 import lzma
 import math
-import re
 import sys
 import zipfile
 import zlib
@@ -35,13 +34,11 @@ OPENING_BYTES = 1_000_000  # from which a streamed file takes its encoding
 # In order of preference. Only the last needs judging, since nearly any bytes are valid in it.
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
 _MOST_CHAOS = 0.3  # charset_normalizer's measure: dense French has 0.2, and Russian read as Western over 1
-# What UTF-8's accents and quotation marks look like in Windows-1252, such as "Ã©" for "é".
-_GARBLED_UTF_8 = re.compile("[ÂÃ][\xa0-\xbf]|â€")
 _GZIP_MAGIC = b"\x1f\x8b"
 _READING_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ZstdError)
 
 # A bad byte becomes a lone surrogate, which no text holds, so that its line can be named.
-codecs.register_error("dsprobe.mark", lambda error: ("\ud800", error.end))  # type: ignore[attr-defined]
+codecs.register_error("dsprobe.mark", lambda error: ("\ud800", error.end))
 
 # A line's number, the line, and how many bytes of the file have been read so far.
 Line = tuple[int, str, int]
@@ -187,7 +184,7 @@ def _checked_lines(path: Path, sample: bytes, longest_line: int) -> Iterator[Lin
     """The file's lines in the encoding of `sample`, refused at the first that is not in that encoding."""
     encoding = _encoding_of(sample)
     if encoding is None:
-        raise _not_utf_8(path, ", nor does the file read as UTF-16 or Windows-1252")
+        raise _in_no_encoding(path)
     if encoding != "utf_8":
         _say_once(f"{path} is not UTF-8, and is read as {_ENCODINGS[encoding]}.")
     for number, line, position in _decoded_lines(path, encoding, longest_line):
@@ -197,8 +194,6 @@ def _checked_lines(path: Path, sample: bytes, longest_line: int) -> Iterator[Lin
             raise UserError(
                 f"{path}, line {number}, is not {_ENCODINGS[encoding]} text. Save the file as UTF-8."
             )
-        if encoding == "cp1252" and _GARBLED_UTF_8.search(line):
-            raise _not_utf_8(path, f", though line {number} holds some")
         yield number, line, position
 
 
@@ -211,10 +206,13 @@ def _decoded_lines(path: Path, encoding: str, longest_line: int) -> Iterator[Lin
             yield number, line, file.tell()
 
 
-def _not_utf_8(path: Path, remark: str) -> UserError:
+def _in_no_encoding(path: Path) -> UserError:
     lines = _decoded_lines(path, "utf_8", LONGEST_LINE)
     first_bad = next((number for number, line, _ in lines if not is_text(line)), 1)
-    return UserError(f"{path}, line {first_bad}, is not UTF-8 text{remark}. Save the file as UTF-8.")
+    return UserError(
+        f"{path}, line {first_bad}, is not UTF-8 text, nor does the file read as UTF-16 or Windows-1252. "
+        "Save the file as UTF-8."
+    )
 
 
 @cache

@@ -1,14 +1,14 @@
 """An experiment: items, trials and settings, fixed on disk before its first observation."""
 
-import itertools
+import shutil
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from operator import attrgetter
 from typing import Self
 
 from analysis.store.experiment import ExperimentRecord, NamedModels, PlannedTrial
 from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths
+from analysis.store.plan import split_into_parts
 from dsprobe.facts.items import Item, read_items, write_items
 from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.plan import Trial
@@ -17,9 +17,6 @@ from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.runs.manifest import package_versions
 from dsprobe.settings.recipe import FactSettings, TrialSettings
 from dsprobe.settings.stored import as_stored, from_stored
-
-# Bounds the work that a stop can lose.
-_MOST_TRIALS_IN_A_PART = 40
 
 
 @dataclass(frozen=True)
@@ -56,6 +53,7 @@ class Experiment:
         if not paths.started_steps():  # Once there are observations, the items stay as they are.
             paths.record.unlink(missing_ok=True)
             paths.cooccurrence_record.unlink(missing_ok=True)
+            shutil.rmtree(paths.receipts, ignore_errors=True)
             write_items(paths.items, self.items)
         ExperimentRecord(
             facts=as_stored(self.facts),
@@ -83,10 +81,4 @@ class Experiment:
     @cached_property
     def parts(self) -> list[list[Trial]]:
         """The trials of each file of observations. Those of one part share a background."""
-        parts = []
-        background = attrgetter("background")
-        for _, grouped in itertools.groupby(sorted(self.trials, key=background), key=background):
-            trials = list(grouped)
-            for first in range(0, len(trials), _MOST_TRIALS_IN_A_PART):
-                parts.append(trials[first : first + _MOST_TRIALS_IN_A_PART])
-        return parts
+        return split_into_parts(self.trials)

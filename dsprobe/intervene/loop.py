@@ -12,6 +12,7 @@ import torch
 from analysis.store.experiment import ProbedCheckpoint
 from analysis.store.parts import write_part
 from analysis.store.paths import ExperimentPaths, RunPaths
+from analysis.store.plan import batch_rows, describe_range
 from dsprobe.checkpoints.estimation import estimate_state
 from dsprobe.checkpoints.series import CheckpointSeries
 from dsprobe.checkpoints.training_state import SavedOptimizer, initial_state
@@ -93,7 +94,7 @@ def _probe_checkpoint(
                 rows = experiment.background_rows(series.sampler, trials[0].trial.background)
                 background = runner.background(trials[0].trial.background, rows, settings.premises)
             observations = _observe(runner, checkpoint, trials, background, advance)
-            write_part(paths.part(step, number), observations, checkpoint.sha256)
+            write_part(paths, step, number, observations, checkpoint.sha256)
 
 
 def _observe(
@@ -124,8 +125,10 @@ def _estimation_batches(
 
 def _announce(experiment: Experiment, series: CheckpointSeries) -> None:
     states = sorted({checkpoint.optimizer_state for checkpoint in series.checkpoints.values()})
+    premise_counts = {len(trial.items) for trial in experiment.trials}
+    rows = describe_range(*batch_rows(experiment.batch_size, experiment.settings.premises, premise_counts))
     say(
         f"Probing {len(experiment.items):,} items in {len(experiment.trials):,} trials at "
-        f"{len(series.checkpoints)} checkpoint(s), in batches of {experiment.batch_size}, with "
+        f"{len(series.checkpoints)} checkpoint(s), in batches of {rows}, with "
         f"{' and '.join(states)} optimizer state."
     )

@@ -11,7 +11,7 @@ from analysis.errors import UserError
 from analysis.store.experiment import CooccurrenceRecord, ExperimentRecord, NamedModels
 from analysis.store.hashes import file_sha256, json_sha256
 from analysis.store.manifest import Manifest
-from analysis.store.parts import read_cooccurrence, read_parts
+from analysis.store.parts import PartReader, read_cooccurrence
 from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
 from dsprobe.checkpoints.inspection import inspect_models
 from dsprobe.checkpoints.series import named_models_sampler
@@ -72,7 +72,8 @@ def prepare_experiment(
     encoder = target.objective.cloze_encoder(target.tokenizer, target.recipe.facts.rules)
     experiment = settle_experiment(paths, target.recipe, encoder, target.named_models)
     if stored:
-        read_parts(run, paths, paths.started_steps(), columns=[])  # New parts must not join damaged ones.
+        # New parts must not join damaged ones.
+        PartReader(run, paths).read_all(paths.started_steps(), columns=[])
 
     mark_as_newest(run)  # From here on the folder is a run, even if this is killed.
     if target.same_tokens:
@@ -153,10 +154,14 @@ def _named_models(
         rows_open_as_tokenizer=begun.rows_open_as_tokenizer if begun else True,
         embedding_rows=inspected.embedding_rows,
     )
-    target = _Target(recipe, inspected.objective, inspected.tokenizer, paths.tokens, to_tokenize, named_models)
+    target = _Target(
+        recipe, inspected.objective, inspected.tokenizer, paths.tokens, to_tokenize, named_models
+    )
     if origin and before and is_variation and not to_tokenize:
         if named_models.vocabulary_sha256 != before.vocabulary_sha256:
-            raise UserError(f"The tokenizer has changed since {origin.root} began. Give --model and --corpus.")
+            raise UserError(
+                f"The tokenizer has changed since {origin.root} began. Give --model and --corpus."
+            )
         return replace(target, same_tokens=origin.tokens)
     return target
 

@@ -17,6 +17,6 @@ def require_embedded_tokens(experiment: Experiment, sampler: BatchSampler, embed
         if token >= embedding_rows:
             text = sampler.corpus.tokenizer.convert_ids_to_tokens(int(token))
             raise UserError(
-                f'The tokenizer finds "{text}" in the {source}, and the model has no embedding for that token. '
+                f'The tokenizer finds "{text}" in the {source}, and the model has no embedding for it. '
                 "Take it out, or give the model's own tokenizer with --set model.tokenizer=FOLDER."
             )

@@ -70,7 +70,9 @@ def _open(model_class: Any, name: str, **options: Any) -> tuple[Any, set[str], s
 
     model, loading = open_pretrained(load, name, "model", MODEL_FIX)
     missing, mismatched = set(loading["missing_keys"]), {key for key, *_ in loading["mismatched_keys"]}
-    in_body = sorted(key for key in missing | mismatched if not _is_of_head(model, key) and "pooler" not in key)
+    in_body = sorted(
+        key for key in missing | mismatched if not _is_of_head(model, key) and "pooler" not in key
+    )
     if in_body:
         raise UserError(f"The weights of {name} do not fit its config.json ({in_body[0]}). {MODEL_FIX}")
     return model, missing, mismatched

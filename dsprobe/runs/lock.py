@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 from analysis.store.paths import RunPaths
 from dsprobe.runtime.errors import UserError
 
-_GENERATED_CORPORA = "*-world*.jsonl"
+GENERATED_CORPORA = "*-world*.jsonl"
 _LOCK = ".lock"
 
 
@@ -33,7 +33,7 @@ def locked(run: RunPaths) -> Iterator[None]:
         if is_new and not run.manifest.exists():
             # Bad input leaves no empty run behind.
             with suppress(OSError):
-                for corpus in run.root.glob(_GENERATED_CORPORA):
+                for corpus in run.root.glob(GENERATED_CORPORA):
                     corpus.unlink()
                 (run.root / _LOCK).unlink()
                 run.root.rmdir()
@@ -47,7 +47,7 @@ def _require_run_or_room(run: RunPaths) -> None:
     others = [
         path.name
         for path in run.root.glob("[!.]*")
-        if not path.match(_GENERATED_CORPORA) and not (path == run.tokens and (path / "store.json").is_file())
+        if not path.match(GENERATED_CORPORA) and not (path == run.tokens and (path / "store.json").is_file())
     ]
     if others:
         raise UserError(

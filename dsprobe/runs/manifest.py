@@ -8,7 +8,7 @@ from analysis.errors import UserError
 from analysis.store.checkpoint import read_checkpoint_record
 from analysis.store.experiment import ExperimentRecord
 from analysis.store.manifest import Manifest
-from analysis.store.paths import CHECKPOINT_RECORD, ExperimentPaths, RunPaths
+from analysis.store.paths import CHECKPOINT_RECORD, ExperimentPaths, RunPaths, step_name
 from analysis.store.records import Record
 from dsprobe.runs.changes import differences
 from dsprobe.settings.recipe import FactSettings, Recipe, TrialSettings
@@ -55,15 +55,13 @@ def require_own_checkpoints(run: RunPaths) -> None:
             f"{run.checkpoint(gaps[0])} is missing. Restore it from a copy, or move the later ones out "
             "and pre-train again. To probe only some checkpoints, give their folders to --model."
         )
-    for step in saved:
-        _require_own(run.checkpoint(step), step, recipe, manifest.corpus.sha256)
-    for step in run.resume_steps():
-        _require_own(run.resume_point(step), step, recipe, manifest.corpus.sha256)
+    for folder in run.saves():
+        require_own_checkpoint(folder, recipe, manifest.corpus.sha256)
 
 
-def _require_own(folder: Path, step: int, recipe: Recipe, corpus_sha256: str) -> None:
+def require_own_checkpoint(folder: Path, recipe: Recipe, corpus_sha256: str) -> None:
     record = read_checkpoint_record(folder)
-    if record.step != step:
+    if folder.name != step_name(record.step):
         raise UserError(f"{folder} is a duplicate of the checkpoint of step {record.step}. Move it out.")
     its_recipe = from_stored(Recipe, record.recipe, folder / CHECKPOINT_RECORD)
     changes = differences(its_recipe.defining(), recipe.defining())

@@ -1,58 +1,89 @@
 """Checking everything that a run holds against what was recorded when it was written."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
 
 from analysis.report.finetuning_results import load_series
 from analysis.store.checkpoint import OPTIMIZER_FILE, read_checkpoint_record, verify_checkpoint
 from analysis.store.columns import OBSERVATION_COLUMNS
 from analysis.store.experiment import ExperimentRecord
-from analysis.store.finetuning import FinetuneRecord, FinetuneResultsRecord
+from analysis.store.finetuning import FinetuneRecord, FinetuneResultsRecord, FinetuneResumeRecord
 from analysis.store.hashes import file_sha256, require_sealed
 from analysis.store.manifest import Manifest
 from analysis.store.metrics import read_metrics
-from analysis.store.parts import read_cooccurrence, read_parts
+from analysis.store.parts import PartReader, read_cooccurrence
 from analysis.store.paths import ExperimentPaths, FinetunePaths, RunPaths
+from analysis.store.records import RESTORE
 from dsprobe.corpus.spans import require_whole_spans
 from dsprobe.corpus.store import TokenStore
-from dsprobe.runs.manifest import require_own_checkpoints
+from dsprobe.runs.manifest import require_own_checkpoint, stored_recipe
+from dsprobe.runs.missing import absent_checkpoints, absent_parts, lost_checkpoints, lost_parts
+from dsprobe.runs.strays import strays_among_results, strays_at_the_top, visible
 from dsprobe.runtime.console import progress
-from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.errors import UserError, first_line
 
-Check = Callable[[], object]
+_MOST_LISTED = 20
+
+# Finds a fault by raising a UserError, or several by yielding a message for each.
+Check = Callable[[], Iterable[str] | None]
 
 
 def verify_run(run: RunPaths) -> str:
-    """Returns what was checked, or raises with every fault that was found."""
-    checks, faults = list(_checks(run)), []
+    """Returns what was checked and what is still to come, or raises with every fault that was found."""
+    checks = list(_checks(run))
+    faults: list[str] = []
     with progress("Verifying", len(checks)) as advance:
         for check in checks:
-            try:
-                check()
-            except UserError as error:
-                faults.append(str(error))
+            faults += _faults_of(check)
             advance(1, "")
+    remarks = [f"{path} is not dsprobe's, and was not checked." for path in strays_at_the_top(run)]
     if faults := list(dict.fromkeys(faults)):
-        raise UserError("\n".join([f"{run.root} has {len(faults)} fault(s):", *faults]))
-    return (
-        f"{run.root} is whole: {len(run.saved_steps())} checkpoint(s), {len(run.experiments())} "
+        raise UserError("\n".join([f"{run.root} has {len(faults)} fault(s):", *faults, *remarks]))
+
+    to_come = list(_still_to_come(run))
+    state = "is unfinished, and sound so far" if to_come else "is whole"
+    verdict = (
+        f"{run.root} {state}: {len(run.saved_steps())} checkpoint(s), {len(run.experiments())} "
         f"experiment(s) and {len(run.finetunings())} fine-tuning(s)."
     )
+    return "\n".join([verdict, *to_come, *remarks])
+
+
+def _faults_of(check: Check) -> Iterator[str]:
+    try:
+        yield from check() or ()
+    except UserError as error:
+        yield str(error)
 
 
 def _checks(run: RunPaths) -> Iterator[Check]:
     if manifest := Manifest.find(run):
-        yield partial(read_metrics, run)
+        yield partial(_check_metrics, run)
         yield partial(_check_store, run.tokens, manifest.corpus.sha256)
         yield from (partial(_check_source, run, source) for source in manifest.corpus.sources)
-        yield partial(require_own_checkpoints, run)
-        yield partial(_check_none_lost, run, manifest)
-    folders = [*map(run.checkpoint, run.saved_steps()), *map(run.resume_point, run.resume_steps())]
-    yield from (partial(verify_checkpoint, folder) for folder in folders)
-    yield from (partial(_check_experiment, run, paths) for paths in run.experiments())
+        yield from (partial(_check_is_own, run, manifest, folder) for folder in run.saves())
+        yield partial(_check_series_of_checkpoints, run, manifest)
+    yield from (partial(_check_checkpoint, folder) for folder in run.saves())
+    for paths in run.experiments():
+        yield partial(_check_design, paths)
+        yield partial(_check_cooccurrence, paths)
+        yield partial(_check_parts, run, paths)
     yield from (partial(_check_job, paths) for paths in run.finetunings())
-    yield partial(load_series, run)
+    yield partial(_check_predictions, run)
+    yield partial(_check_results_have_records, run)
+    yield partial(_check_no_strays, run)
+
+
+def _check_metrics(run: RunPaths) -> None:
+    """They have no hash, but each checkpoint's step is logged before it is saved."""
+    logged = {line["step"] for line in read_metrics(run)}
+    if unlogged := [step for step in run.saved_steps() if step not in logged]:
+        raise UserError(f"{run.metrics} is missing, or has no line for step {unlogged[0]}. {RESTORE}")
 
 
 def _check_store(folder: Path, sha256: str | None = None) -> None:
@@ -69,28 +100,58 @@ def _check_source(run: RunPaths, source: dict[str, str]) -> None:
         raise UserError(f"The corpus file {path} has changed since {run.root} was started. Restore it.")
 
 
-def _check_none_lost(run: RunPaths, manifest: Manifest) -> None:
-    """The metrics show how far pre-training came, even if its last checkpoint has gone."""
-    reached = max((line["step"] for line in read_metrics(run)), default=-1)
-    last_saved = max(run.saved_steps(), default=-1)
-    if lost := [step for step in manifest.checkpoint_steps if last_saved < step <= reached]:
-        fix = f"Restore it, or run `dsprobe pretrain {run.option}` again."
-        raise UserError(f"{run.checkpoint(lost[0])} is missing. {fix}")
-    moments = {
-        read_checkpoint_record(run.checkpoint(step)).sha256[OPTIMIZER_FILE] for step in run.saved_steps()
-    }
-    if len(moments) < len(run.saved_steps()):
-        raise UserError(f"Two checkpoints of {run.root} are duplicates: no update came between them.")
+def _check_is_own(run: RunPaths, manifest: Manifest, folder: Path) -> None:
+    require_own_checkpoint(folder, stored_recipe(run), manifest.corpus.sha256)
 
 
-def _check_experiment(run: RunPaths, paths: ExperimentPaths) -> None:
+def _check_series_of_checkpoints(run: RunPaths, manifest: Manifest) -> Iterator[str]:
+    for folder in lost_checkpoints(run, manifest):
+        yield (
+            f"{folder} is missing. Restore it from a copy, or move any later ones out and run "
+            f"`{_pretrain_command(run)}`."
+        )
+    first_with: dict[str, Path] = {}  # a checkpoint, by the hash of its moments
+    for folder in map(run.checkpoint, run.saved_steps()):
+        first = first_with.setdefault(read_checkpoint_record(folder).sha256[OPTIMIZER_FILE], folder)
+        if first != folder:
+            yield f"{first} and {folder} are duplicates: no update came between them."
+
+
+def _check_checkpoint(folder: Path) -> None:
+    verify_checkpoint(folder)
+
+
+def _check_design(paths: ExperimentPaths) -> Iterator[str]:
     record = ExperimentRecord.read(paths.record)
-    record.require_items(paths)
-    read_cooccurrence(paths)
+    yield from _faults_of(partial(record.require_items, paths))
     if record.released:
         _check_store(paths.tokens)
+
+
+def _check_cooccurrence(paths: ExperimentPaths) -> Iterator[str]:
+    """The counts are written before their record, and both before the first part."""
+    read_cooccurrence(paths)
+    has_passed_them = paths.started_steps() and not ExperimentRecord.read(paths.record).released
+    if has_passed_them or paths.cooccurrence_record.is_file():
+        for path in (paths.cooccurrence, paths.cooccurrence_record):
+            if not path.is_file():
+                yield _lost_from(paths, path)
+
+
+def _check_parts(run: RunPaths, paths: ExperimentPaths) -> Iterator[str]:
+    reader = PartReader(run, paths)
+
+    def read_whole(step: int, number: int) -> None:
+        reader.read(step, number, list(OBSERVATION_COLUMNS))
+
     for step in paths.started_steps():
-        read_parts(run, paths, [step], list(OBSERVATION_COLUMNS))
+        for number in reader.numbers(step):
+            yield from _faults_of(partial(read_whole, step, number))
+    yield from (_lost_from(paths, path) for path in lost_parts(run, paths))
+
+
+def _lost_from(paths: ExperimentPaths, path: Path) -> str:
+    return f"{path} is missing. Restore it from a copy, or make it again with `{paths.resume_command}`."
 
 
 def _check_job(paths: FinetunePaths) -> None:
@@ -100,3 +161,60 @@ def _check_job(paths: FinetunePaths) -> None:
         require_sealed(
             paths.root, sealed, "Restore it, or delete that fine-tuning and run it again.", thorough=True
         )
+    elif paths.resume.is_file():
+        _check_finetuning_state(paths.resume)
+
+
+def _check_finetuning_state(path: Path) -> None:
+    """As resuming would, but without torch."""
+    digest = hashlib.sha256()
+    try:
+        with safe_open(path, "numpy") as file:
+            record = FinetuneResumeRecord.from_content(json.loads(file.metadata()["record"]), path)
+            for name in sorted(file.keys()):
+                digest.update(file.get_tensor(name).tobytes())
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is damaged: {first_line(error)}. Delete it to start again.") from error
+    if digest.hexdigest() != record.sha256:
+        raise UserError(f"{path} has changed since it was saved. Delete it to start again.")
+
+
+def _check_predictions(run: RunPaths) -> None:
+    load_series(run)
+
+
+def _check_results_have_records(run: RunPaths) -> Iterator[str]:
+    """Without its record, an experiment or a fine-tuning is left out of the report."""
+    for experiment in map(ExperimentPaths, visible(run.interventions)):
+        if experiment.started_steps() and not experiment.record.is_file():
+            yield f"{experiment.record} is missing. {RESTORE}"
+    for job in map(FinetunePaths, visible(run.finetune)):
+        if visible(job.root) and not job.record.is_file():
+            yield f"{job.record} is missing. {RESTORE}"
+
+
+def _check_no_strays(run: RunPaths) -> Iterator[str]:
+    for path in strays_among_results(run):
+        yield f"{path} is stray: dsprobe did not write it. Move it out of the run."
+
+
+def _still_to_come(run: RunPaths) -> Iterator[str]:
+    """A line for each stage that is not complete, with the command that completes it."""
+    if (manifest := Manifest.find(run)) and (absent := absent_checkpoints(run, manifest)):
+        yield _not_there(absent, f"`{_pretrain_command(run)}`")
+    for paths in run.experiments():
+        if absent := list(absent_parts(run, paths)):
+            yield _not_there(absent, f"`{paths.resume_command}`")
+    if absent := [job.model for job in run.finetunings() if not job.model.is_dir()]:
+        yield _not_there(absent, "the `dsprobe finetune` command that started it")
+
+
+def _not_there(paths: list[Path], command: str) -> str:
+    listed = ", ".join(map(str, paths[:_MOST_LISTED]))
+    if len(paths) > _MOST_LISTED:
+        listed += f" and {len(paths) - _MOST_LISTED:,} more"
+    return f"Not there: {listed}. For the rest, run {command}."
+
+
+def _pretrain_command(run: RunPaths) -> str:
+    return f"dsprobe pretrain {run.option}"

@@ -1,5 +1,6 @@
 """Runs that a release stored are verified, resumed, extended and reported, with that release's numbers."""
 
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 import torch
 
 from tests.compatibility.freeze import EXTENSIONS
-from tests.support import contents, metrics, observations, succeeds, tensors
+from tests.support import contents, dsprobe, metrics, observations, succeeds, tensors
 
 FINISHED = Path("runs/finished")
 RUNS = ["finished", "stopped-in-pretraining", "stopped-among-trials", "stopped-in-finetuning", "named-models"]
@@ -82,3 +83,13 @@ def test_facts_that_have_moved_keep_the_items_that_the_release_drew(release):
     moved = Path("inputs/facts.csv").rename("moved.csv")
     succeeds("intervene", "--run", "runs/named-models", "--name", "masked", "--facts", moved)
     assert (experiment / "items.csv").read_bytes() == stored
+
+
+def test_a_part_that_a_released_run_has_lost_is_named(release, capsys):
+    part = max(FINISHED.glob("interventions/main/step-*/part-*"))
+    part.unlink()
+    shutil.rmtree(FINISHED / "report", ignore_errors=True)
+    succeeds("verify", FINISHED)  # With no receipt and no report, it may never have been made.
+    assert f"Not there: {part}" in capsys.readouterr().out
+    shutil.copytree(Path("reports/stored/finished"), FINISHED / "report")
+    assert f"{part} is missing" in dsprobe("verify", FINISHED)

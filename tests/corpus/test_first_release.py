@@ -1,4 +1,4 @@
-"""Work that dsprobe 0.1 started keeps that release's tokens, and new work never gets them."""
+"""Work that the first release started keeps that release's tokens, and new work never gets them."""
 
 import json
 import shutil
@@ -24,8 +24,8 @@ FILES = {
     "../far/away.txt": "Bees hum! Ants run!",
 }
 # What commit 8bd26cd made of those files.
-RELEASED_INPUTS = "INPUTS"
-RELEASED_TOKENS = "TOKENS"
+RELEASED_INPUTS = "eb2ab24ef2d604dc3370c84b67c5ebb705c4461c85f7e6cd865bd2775b45cb3c"
+RELEASED_TOKENS = "6de038bbf97d6397408e296bff476fbb014da73705107123dab6450d9276aa1b"
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_old_work_keeps_its_store_when_its_corpus_moves(old, corpus, tmp_path):
 def test_new_work_reads_more_and_goes_on_doing_so(old, corpus, tmp_path):
     new = store_of(corpus, tmp_path / "new", known=[])
     assert (len(old.sources), len(new.sources), new.counts.sentences) == (3, 5, 128)
-    assert store_of(corpus, tmp_path / "resumed", new.sources) == new
+    assert store_of(corpus, tmp_path / "resumed", new.sources).sha256 == new.sha256
 
 
 def test_new_work_does_not_reuse_a_store_of_the_old_splitter(corpus, tmp_path):
@@ -70,7 +70,7 @@ def test_new_work_does_not_reuse_a_store_of_the_old_splitter(corpus, tmp_path):
     new = store_of(corpus, tmp_path / "new", known=[], reusable_stores=[tmp_path / "old"])
     assert [source["content"] for source in new.sources] == [source["content"] for source in old.sources]
     assert old.counts.sentences < new.counts.sentences == 124
-    assert store_of(corpus, tmp_path / "resumed", new.sources) == new
+    assert store_of(corpus, tmp_path / "resumed", new.sources).sha256 == new.sha256
 
 
 def test_the_release_tokenized_each_sentence_alone():

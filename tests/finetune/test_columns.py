@@ -104,7 +104,9 @@ def test_another_code_page_is_refused_and_not_garbled(tmp_path, encoding, row):
 def test_a_questions_characters_stay_as_typed(tmp_path):
     """A stored fine-tuning knows its data by their hash."""
     question = unicodedata.normalize("NFD", "Which café?")
-    assert read(tmp_path / "own.csv", f"question,choice0,choice1,label\n{question},a,b,0")[0].context == question
+    assert (
+        read(tmp_path / "own.csv", f"question,choice0,choice1,label\n{question},a,b,0")[0].context == question
+    )
 
 
 def test_choices_are_read_as_shown_and_labels_by_their_value(tmp_path):
@@ -114,4 +116,6 @@ def test_choices_are_read_as_shown_and_labels_by_their_value(tmp_path):
     for cell, number_format in {"A2": "000", "C2": "0%", "D2": '"$"0.00', "E2": "0%"}.items():
         book.active[cell].number_format = number_format
     book.save(tmp_path / "own.xlsx")
-    assert read(tmp_path / "own.xlsx") == [Example("7", "", "What is a quarter?", "", ("25%", "$4.00"), 2, (0,))]
+    assert read(tmp_path / "own.xlsx") == [
+        Example("7", "", "What is a quarter?", "", ("25%", "$4.00"), 2, (0,))
+    ]

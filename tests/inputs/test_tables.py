@@ -137,7 +137,7 @@ def test_windows_1252_is_read_however_late_its_first_accent_comes(saved, monkeyp
 def test_pandas_default_json_gets_advice_that_works(tmp_path):
     table, path = pd.DataFrame({"member": ["wren", "carp"], "object": "move"}), tmp_path / "facts.json"
     table.to_json(path)
-    with pytest.raises(UserError, match='whole table in one object.*orient="records"'):
+    with pytest.raises(UserError, match=r'whole table in one object.*orient="records"'):
         read_table(path, COLUMNS)
     table.to_json(path, orient="records")
     assert column(path, "member") == ["wren", "carp"]

@@ -152,13 +152,6 @@ def test_a_bad_byte_after_the_opening_is_refused_with_its_line(tmp_path, monkeyp
         streamed(tmp_path / "a.txt")
 
 
-@either_reader
-def test_a_stray_byte_does_not_garble_the_utf_8_around_it(tmp_path, read):
-    (tmp_path / "a.txt").write_bytes("A café opens.\nBirds fly.\n".encode() + b"A caf\xe9 shuts.\n")
-    with pytest.raises(UserError, match="line 3, is not UTF-8 text, though line 1 holds some"):
-        read(tmp_path / "a.txt")
-
-
 def test_a_whole_file_may_have_its_first_accent_anywhere(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "OPENING_BYTES", 100)
     content = "Birds fly.\n" * 50 + "A café opens.\n"

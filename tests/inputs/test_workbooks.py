@@ -79,5 +79,5 @@ def test_a_header_on_row_32(tmp_path):
 
 
 def test_an_error_is_refused_with_its_cell(tmp_path):
-    with pytest.raises(UserError, match="row 2: a cell holds an error.* Enter C2 as text"):
+    with pytest.raises(UserError, match=r"row 2: a cell holds an error.* Enter C2 as text"):
         read_sheet(tmp_path, [COLUMNS, ["wren", "bird", "#N/A"]])

@@ -1,11 +1,16 @@
-"""Damaged files."""
+"""Files of a run that are damaged, missing or stray."""
 
 import os
+import re
+import shlex
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 
-from tests.support import TINY, checkpoint, dsprobe, refusal, succeeds
+from analysis.store.parts import read_observations
+from analysis.store.paths import RunPaths
+from tests.support import TINY, checkpoint, contents, dsprobe, refusal, succeeds
 
 
 def flip_a_bit(path):
@@ -26,6 +31,16 @@ def duplicate_step_10(path):
     shutil.copytree(path.with_name("step-0000010"), path, dirs_exist_ok=True)
 
 
+def overwrite_with_part_1(path):
+    shutil.copy(path.with_name("part-00001.parquet"), path)
+
+
+def change_an_observation(path):
+    table = pq.read_table(path)
+    column = table.schema.get_field_index("sham_logp")
+    pq.write_table(table.set_column(column, "sham_logp", table["prior_logp"]), path)
+
+
 def from_the_future(path):
     path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 2'))
 
@@ -41,6 +56,8 @@ def from_the_future(path):
         ("tokens/tokens.bin", flip_a_bit, "changed"),
         ("tokens/spans-32-0.05/training.npy", flip_a_bit, "changed"),
         ("interventions/main/step-0000010/part-00000.parquet", cut_short, "is damaged"),
+        ("interventions/main/step-0000010/part-00000.parquet", overwrite_with_part_1, "holds other trials"),
+        ("interventions/main/step-0000010/part-00000.parquet", change_an_observation, "has changed"),
         ("interventions/main/cooccurrence.csv", cut_short, "has changed"),
         ("interventions/main/experiment.json", from_the_future, "has format version 2"),
         ("run.json", from_the_future, "has format version 2"),
@@ -48,6 +65,8 @@ def from_the_future(path):
 )
 def test_verifying_and_loading_both_find_damage(run_copy, file, damage, message):
     shutil.rmtree(run_copy / "interventions" / "main" / "step-0000020")
+    for receipt in run_copy.glob("interventions/main/receipts/step-0000020-*"):
+        receipt.unlink()  # The run now looks stopped, so that there is work to resume.
     succeeds("verify", run_copy)
     damage(run_copy / file)
     for found in (dsprobe("verify", run_copy), refusal("intervene", "--run", run_copy)):
@@ -70,3 +89,49 @@ def test_verify_finds_what_loading_would_not_look_for(tmp_path):
     assert all(
         str(path) in fault for path, fault in zip([tokens, text, checkpoint(run, 2)], faults, strict=True)
     )
+
+
+@pytest.mark.parametrize(
+    "lost",
+    ["step-0000030", "step-0000010/part-00001.parquet", "cooccurrence.csv"],
+    ids=["step", "part", "counts"],
+)
+def test_a_lost_result_is_named_with_a_command_that_makes_it_again(tiny_run, run_copy, lost):
+    path = run_copy / "interventions" / "main" / lost
+    (shutil.rmtree if path.is_dir() else os.remove)(path)
+    _, fault = dsprobe("verify", run_copy).splitlines()
+    assert fault.startswith(f"{path} is missing.")
+    succeeds(*shlex.split(re.search("`dsprobe (.*)`", fault)[1]))
+    assert contents(run_copy / "interventions") == contents(tiny_run / "interventions")
+
+
+def test_a_stopped_run_is_sound_but_not_whole(run_copy, capsys):
+    part = run_copy / "interventions" / "main" / "step-0000030" / "part-00001.parquet"
+    part.unlink()
+    RunPaths(run_copy).experiment("main").receipt(30, 1).unlink()
+    succeeds("verify", run_copy)
+    verdict, to_come = capsys.readouterr().out.splitlines()[-2:]
+    assert "is unfinished, and sound so far" in verdict
+    assert to_come.startswith(f"Not there: {part}.")
+
+
+@pytest.mark.parametrize(
+    ("original", "copy"),
+    [
+        ("interventions/main/step-0000010/part-00000.parquet", "part-00000 (1).parquet"),
+        ("interventions/main/step-0000010/part-00000.parquet", "part-00007.parquet"),
+        ("interventions/main/step-0000010", "step-10"),
+        ("checkpoints/step-0000010", "step-0000010 copy"),
+        ("checkpoints/step-0000010/model.safetensors", "model (1).safetensors"),
+        ("tokens/tokens.bin", "tokens.bin.bak"),
+    ],
+)
+def test_a_stray_copy_is_named_and_never_counted(tiny_run, run_copy, original, copy):
+    original = run_copy / original
+    (shutil.copytree if original.is_dir() else shutil.copy)(original, original.with_name(copy))
+    _, fault = dsprobe("verify", run_copy).splitlines()
+    assert fault.startswith(f"{original.with_name(copy)} is stray")
+    found, wanted = (
+        read_observations(run, run.experiment("main")) for run in map(RunPaths, (run_copy, tiny_run))
+    )
+    assert found.equals(wanted)

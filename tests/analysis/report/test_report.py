@@ -1,14 +1,21 @@
+import base64
 import html
+import os
 import re
 import shutil
 import sys
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import analysis
-from analysis.report.content import with_interval
+from analysis.report.content import ReportFigure, Section, with_interval
+from analysis.report.findings import describe_design
+from analysis.report.page import Page, write_page
+from analysis.report.results import load_results
 from analysis.store.manifest import Manifest
+from analysis.store.paths import RunPaths
 from tests.support import TINY, checkpoint, contents, execute, observations, refusal, succeeds
 
 FIGURES = [
@@ -165,3 +172,40 @@ def test_the_summary_prints_in_an_ascii_locale(run_copy):
 
 def test_a_folder_that_is_no_run_is_refused(tmp_path):
     assert "has no run.json" in execute([sys.executable, "-m", "analysis.report", tmp_path], fails=True)
+
+
+def test_the_label_gives_the_rows_that_the_batches_had(run_copy, capsys):
+    shutil.rmtree(run_copy / "interventions")
+    few = ["facts.sample=5", "trials.premises=20", "trials.batch_size=64", "trials.transfer=false"]
+    succeeds("intervene", "--run", run_copy, "--set", *few, "trials.repeats=1")
+    premises = observations(run_copy).groupby("trial")["item"].nunique()
+    assert (premises.min(), premises.max()) == (2, 3)
+    assert "in batches of 46 to 47," in capsys.readouterr().out
+    results = load_results(RunPaths(run_copy)).experiments[0]
+    assert "2 to 3 premises in a batch of 46 to 47," in describe_design(results)
+
+
+def test_figures_of_one_name_get_a_file_each(tmp_path):
+    """As the experiments main and main-net both have a main-net-pmi."""
+    names = ["main-net-pmi", "main-net-pmi", "Main-net-pmi"]
+    figures = [ReportFigure(name, "", "", Figure(figsize=(1 + size, 1))) for size, name in enumerate(names)]
+    write_page(Page("", [Section("", figures=figures)]), tmp_path / "report")
+    files = {path.name.casefold(): path.read_bytes() for path in (tmp_path / "report").glob("*.png")}
+    embedded = re.findall(r'base64,(.*?)"', page(tmp_path))
+    assert len(files) == 3
+    assert sorted(files.values()) == sorted(map(base64.b64decode, embedded))
+
+
+@pytest.mark.slow
+def test_a_read_only_run_is_reported_elsewhere(tiny_run, run_copy, tmp_path, monkeypatch):
+    shutil.rmtree(run_copy / "report")
+    before = contents(run_copy)
+    monkeypatch.setattr(os, "access", lambda path, _: path != run_copy)  # Modes do not stop root.
+    assert "--out DIR" in refusal("report", run_copy)
+    succeeds("report", run_copy, "--out", tmp_path / "elsewhere")
+    assert contents(run_copy) == before
+    found, wanted = (
+        pd.read_csv(folder / "estimates.csv").drop(columns="run")
+        for folder in (tmp_path / "elsewhere", tiny_run / "report")
+    )
+    pd.testing.assert_frame_equal(found, wanted)

@@ -1,0 +1,93 @@
+"""Files and folders in a run that dsprobe did not put there."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from analysis.store.checkpoint import read_checkpoint_record
+from analysis.store.experiment import ExperimentRecord
+from analysis.store.finetuning import FinetuneResultsRecord
+from analysis.store.paths import CHECKPOINT_RECORD, ExperimentPaths, FinetunePaths, RunPaths
+from analysis.store.tokens import SpansRecord, TokenStoreRecord
+from dsprobe.corpus import spans, store
+from dsprobe.runs.lock import GENERATED_CORPORA
+from dsprobe.runtime.errors import UserError
+
+
+def strays_among_results(run: RunPaths) -> Iterator[Path]:
+    """Those in the folders that dsprobe reads, where another program could take them for results.
+
+    A folder whose record cannot be read is passed over: that is a fault of its own.
+    """
+    saves = run.saves()
+    yield from _others(run.checkpoints, saves)
+    yield from _others(run.resume_points, saves)
+    for folder in saves:
+        with suppress(UserError):
+            yield from _unlisted(folder, [CHECKPOINT_RECORD, *read_checkpoint_record(folder).sha256])
+    yield from _in_token_store(run.tokens)
+    for folder in [*visible(run.interventions), *visible(run.finetune)]:
+        if not folder.is_dir():
+            yield folder
+    for experiment in run.experiments():
+        yield from _in_experiment(experiment)
+    for job in run.finetunings():
+        yield from _in_finetuning(job)
+
+
+def strays_at_the_top(run: RunPaths) -> list[Path]:
+    """Those beside run.json, where people keep notes and logs."""
+    files = [run.manifest, run.metrics, *run.root.glob(GENERATED_CORPORA)]
+    folders = [run.tokens, run.checkpoints, run.resume_points, run.interventions, run.finetune, run.report]
+    return _others(run.root, files + folders)
+
+
+def visible(folder: Path) -> list[Path]:
+    """A folder's entries, without the hidden ones: drafts, locks and what file managers leave."""
+    return sorted(folder.glob("[!.]*"))
+
+
+def _in_token_store(folder: Path) -> Iterator[Path]:
+    cuts = [path for path in folder.glob("spans-*") if path.is_dir()]
+    with suppress(UserError):
+        sealed = TokenStoreRecord.read(folder / store.RECORD).files
+        yield from _unlisted(folder, [store.RECORD, *sealed, *(cut.name for cut in cuts)])
+    for cut in cuts:
+        with suppress(UserError):
+            yield from _unlisted(cut, [spans.RECORD, *SpansRecord.read(cut / spans.RECORD).files])
+
+
+def _in_experiment(paths: ExperimentPaths) -> Iterator[Path]:
+    files = [paths.record, paths.items, paths.cooccurrence, paths.cooccurrence_record]
+    step_folders = [paths.step_folder(step) for step in paths.steps()]
+    yield from _others(paths.root, [*files, paths.tokens, paths.receipts, *step_folders])
+    yield from _in_token_store(paths.tokens)
+    with suppress(UserError):
+        numbers = range(ExperimentRecord.read(paths.record).parts)
+        for step in paths.steps():
+            yield from _others(paths.step_folder(step), [paths.part(step, number) for number in numbers])
+
+
+def _in_finetuning(paths: FinetunePaths) -> Iterator[Path]:
+    names = [paths.record.name, paths.resume.name]
+    if paths.model.is_dir():
+        with suppress(UserError):
+            sealed = FinetuneResultsRecord.read(paths.model / paths.SEAL).files
+            yield from _unlisted(paths.root, [*names, f"{paths.model.name}/{paths.SEAL}", *sealed])
+    else:
+        predictions = paths.root.glob("predictions/*-epoch-*[0-9].jsonl")
+        names += [path.relative_to(paths.root).as_posix() for path in predictions]
+        yield from _unlisted(paths.root, [*names, paths.metrics.name])
+
+
+def _unlisted(folder: Path, names: Iterable[str]) -> Iterator[Path]:
+    """The entries of `folder`, and of the folders that `names` lead through, which are not named."""
+    listed = [Path(name) for name in names]
+    subfolders = {parent for path in listed for parent in path.parents}  # "." is one
+    known = [folder / path for path in [*listed, *subfolders]]
+    for subfolder in sorted(subfolders):
+        yield from _others(folder / subfolder, known)
+
+
+def _others(folder: Path, known: Iterable[Path]) -> list[Path]:
+    return sorted(set(visible(folder)).difference(known))

@@ -1,0 +1,86 @@
+"""Optimizer states as transformers 4 left them, when parameters had another order or another name."""
+
+import pytest
+import torch
+import transformers
+
+from dsprobe.checkpoints.named import NamedModel
+from dsprobe.engine.library import deepspeed
+from dsprobe.runtime.ranks import lone_rank
+from tests.tiny_models import save_tiny_model
+
+# RobertaForMaskedLM's parameters in transformers 4: the body before the head, and positions before types.
+EMBEDDINGS = ["word_embeddings", "position_embeddings", "token_type_embeddings"]
+LAYER = [
+    *("attention.self.query", "attention.self.key", "attention.self.value"),
+    *("attention.output.dense", "attention.output.LayerNorm"),
+    *("intermediate.dense", "output.dense", "output.LayerNorm"),
+]
+
+
+def with_biases(*modules):
+    return [f"{module}.{kind}" for module in modules for kind in ("weight", "bias")]
+
+
+ROBERTA_4 = [
+    *(f"roberta.embeddings.{name}.weight" for name in EMBEDDINGS),
+    *with_biases("roberta.embeddings.LayerNorm"),
+    *with_biases(*(f"roberta.encoder.layer.{number}.{name}" for number in (0, 1) for name in LAYER)),
+    "lm_head.bias",
+    *with_biases("lm_head.dense", "lm_head.layer_norm"),
+]
+
+
+def test_robertas_moments_go_to_the_parameters_that_they_were_saved_for(tmp_path):
+    folder = save_tiny_model(tmp_path / "checkpoint-1", "roberta")
+    parameters = dict(transformers.AutoModelForMaskedLM.from_pretrained(folder).named_parameters())
+    assert sorted(parameters) == sorted(ROBERTA_4)
+    groups = [
+        {"params": [parameters[name] for name in ROBERTA_4 if parameters[name].ndim == ndim]}
+        for ndim in (2, 1)
+    ]
+    optimizer = torch.optim.AdamW(groups)
+    sum((parameter * torch.randn_like(parameter)).sum() for parameter in parameters.values()).backward()
+    optimizer.step()
+    torch.save(optimizer.state_dict(), folder / "optimizer.pt")
+
+    moments = NamedModel(str(folder)).load(1, with_optimizer=True).saved.state.moments
+    for moment, found in moments.items():
+        wanted = {name: optimizer.state[parameter][moment] for name, parameter in parameters.items()}
+        torch.testing.assert_close(found, wanted, rtol=0, atol=0)
+
+
+class Pythia4(torch.nn.Module):
+    """GPTNeoXForCausalLM with its output layer under the name that it had."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.gpt_neox, self.embed_out = model.gpt_neox, model.get_output_embeddings()
+
+    def forward(self, tokens):
+        return self.embed_out(self.gpt_neox(tokens).last_hidden_state).square().mean()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_pythias_zero_files_are_read_under_todays_names(tmp_path):
+    folder = save_tiny_model(tmp_path / "model", "gpt_neox")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    config = {
+        "train_batch_size": 2,
+        "zero_optimization": {"stage": 1},
+        "optimizer": {"type": "AdamW", "params": {"lr": 1e-2, "torch_adam": True}},
+    }
+    with lone_rank():
+        older = Pythia4(model)
+        engine, *_ = deepspeed.initialize(model=older, model_parameters=older.parameters(), config=config)
+        engine.backward(engine(torch.randint(200, (2, 12))))
+        engine.step()
+        engine.save_checkpoint(folder)
+        second_moments = {
+            name: deepspeed.utils.safe_get_full_optimizer_state(parameter, "exp_avg_sq")
+            for name, parameter in model.named_parameters()
+        }
+
+    loaded = NamedModel(str(folder)).load(1, with_optimizer=True)
+    torch.testing.assert_close(loaded.saved.state.moments["exp_avg_sq"], second_moments, rtol=0, atol=0)
+    torch.testing.assert_close(loaded.model.state_dict(), model.state_dict(), rtol=0, atol=0)
