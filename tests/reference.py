@@ -129,3 +129,33 @@ def injected_loss(model, tokenizer, rows, background, nominal_premises):
 def plain_trial(model, optimizer, tokenizer, rows, background, nominal_premises, clipping):
     step_on(injected_loss(model, tokenizer, rows, background, nominal_premises), model, optimizer, clipping)
     return plain_logp(model, tokenizer, rows)
+
+
+def plain_second_moment(model, batches):
+    """The estimate of docs/models.md, by parameter, one rare word at a time."""
+    vocabulary = model.config.vocab_size
+    squares = {parameter: torch.zeros_like(parameter) for parameter in model.parameters()}
+    expected, seen = torch.zeros(vocabulary), torch.zeros(vocabulary)
+    for batch in batches:
+        summed, count = text_loss(model, batch)
+        (summed / count).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for parameter in squares:
+            squares[parameter] += parameter.grad**2 / len(batches)
+        model.zero_grad()
+        inputs = stock_inputs(batch)
+        tokens, mask = inputs["input_ids"], inputs["attention_mask"]
+        logits = word_logits(model, tokens, attention_mask=mask).detach()
+        expected += logits[inputs["labels"] != -100].softmax(1).sum(0)
+        seen += tokens[mask == 1].bincount(minlength=vocabulary)
+
+    share = expected.sum() / seen.sum()
+    rare = [word for word in range(vocabulary) if expected[word] < 10 and share * seen[word] < 10]
+    assert 0 < len(rare) < vocabulary
+    for rows in squares.values():
+        if len(rows) == vocabulary:
+            typical = sum(rows[word] for word in rare) / sum(expected[word] for word in rare)
+            for word in rare:
+                own_weight = expected[word] / (expected[word] + 3)
+                rows[word] = own_weight * rows[word] + (1 - own_weight) * expected[word] * typical
+    return squares

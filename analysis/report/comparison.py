@@ -62,6 +62,7 @@ def _all_but_seed(manifest: Manifest, experiment: ExperimentResults) -> str:
     """A key that replicates share."""
     settings = defining_settings(manifest.recipe) | {"seed": None}
     design = experiment.record.model_dump(include={"trials", "batch_size", "items_sha256", "plan"})
+    design["estimator"] = experiment.estimator
     return json.dumps([settings, manifest.corpus.sha256, experiment.name, design], sort_keys=True)
 
 

@@ -133,8 +133,17 @@ def _model_caveats(results: ExperimentResults) -> Iterator[str]:
     states = set(results.estimates["optimizer_state"])
     if "estimated" in states:
         yield "Adam's state was estimated from the given corpus, so effects only resemble those of training."
-        if len(results.schedule.planned) > 1:
-            yield "The estimate's scale can drift over pre-training, which can itself look like a trend."
+        if results.estimator == "sampled":
+            yield (
+                "This experiment began with the first release's estimator, and has kept it. On real text "
+                "that made effects 1.3 to 1.4 times too large, and over a series its scale drifted twofold. "
+                "Probe again under another --name before you publish."
+            )
+        elif len(results.schedule.planned) > 1:
+            yield (
+                "The estimate allows for Adam's memory of the checkpoints before, but its scale can drift "
+                "over pre-training: by about a tenth, and by more in the first few hundred steps."
+            )
     if "fresh" in states:
         yield "A fresh Adam takes a sign step, whose effects are far larger than those of training."
     if len(states) > 1:
@@ -161,6 +170,7 @@ def describe_design(results: ExperimentResults) -> str:
         f"{fewest}{counted(sizes.max(), 'premise')} in a batch of {describe_range(*results.batch_rows)}, "
         f"rate {results.record.trials['learning_rate']:g}, "
         f"{' and '.join(results.estimates['optimizer_state'].unique())} optimizer state"
+        f"{' (old estimator)' if results.estimator == 'sampled' else ''}"
     )
 
 

@@ -12,7 +12,7 @@ from analysis.stats import cooccurrence
 from analysis.stats.estimates import estimates
 from analysis.stats.measures import NEEDED_COLUMNS
 from analysis.stats.trends import Periods, judge, same_model_in_both
-from analysis.store.experiment import ExperimentRecord, ProbedCheckpoint, probed_checkpoints
+from analysis.store.experiment import Estimator, ExperimentRecord, ProbedCheckpoint, probed_checkpoints
 from analysis.store.manifest import Manifest
 from analysis.store.metrics import read_metrics
 from analysis.store.parts import read_cooccurrence, read_observations
@@ -61,6 +61,11 @@ class ExperimentResults:
         """The fewest and the most rows in the batch of an update."""
         premise_counts = {len(trial.items) for trial in self.record.plan}
         return batch_rows(self.record.batch_size, self.record.trials["premises"], premise_counts)
+
+    @property
+    def estimator(self) -> Estimator | None:
+        """None if Adam's state was nowhere estimated."""
+        return self.record.estimator if (self.estimates["optimizer_state"] == "estimated").any() else None
 
     @property
     def has_steps(self) -> bool:

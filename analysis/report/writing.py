@@ -33,7 +33,7 @@ _CSV_COLUMNS = {
     "by_relation": ["relation", "step", *_KEYS, *INTERVAL_COLUMNS],
     "cooccurrence": ["step", *cooccurrence.COLUMNS],
 }
-_DESIGN_COLUMNS = ["optimizer_state", "batch_size", "fewest_batch_rows", "most_batch_rows"]
+_DESIGN_COLUMNS = ["optimizer_state", "batch_size", "fewest_batch_rows", "most_batch_rows", "estimator"]
 
 
 def write_report(run: RunPaths) -> str:
@@ -91,6 +91,7 @@ def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
                 batch_size=each.results.record.batch_size,
                 fewest_batch_rows=each.results.batch_rows[0],
                 most_batch_rows=each.results.batch_rows[1],
+                estimator=each.results.estimator,
             )
             for each in compared
         ]

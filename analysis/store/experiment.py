@@ -1,11 +1,16 @@
 """experiment.json: an experiment's settings and trials, and the checkpoints that it probes."""
 
+from typing import Literal
+
 from analysis.errors import UserError
 from analysis.store.checkpoint import WEIGHTS_FILE, read_checkpoint_record
 from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths, RunPaths
-from analysis.store.records import Fields, Record, Settings
+from analysis.store.records import Content, Fields, Record, Settings
 from analysis.store.tokens import SourceIdentity
+
+# Of Adam's state. The first release's is the mean squared gradient alone.
+Estimator = Literal["sampled", "smoothed"]
 
 
 class ProbedCheckpoint(Fields):
@@ -15,6 +20,9 @@ class ProbedCheckpoint(Fields):
     optimizer_state: str  # saved, estimated or fresh
     weights_sha256: str
     sha256: str  # of its weights and any moments that are used
+    # For estimating Adam's state: the step of the checkpoint before it, and its training's batch if known.
+    follows: int | None = None
+    batch_size: int | None = None
 
 
 class NamedModels(Fields):
@@ -37,10 +45,17 @@ class PlannedTrial(Fields):
     arms: list[str]
 
 
+def _name_the_estimator(content: Content) -> Content:
+    return content | {"estimator": "sampled"}
+
+
 class ExperimentRecord(Record):
+    upgrades = (_name_the_estimator,)
+
     facts: Settings
     trials: Settings
     batch_size: int
+    estimator: Estimator  # where Adam's state is estimated
     tally: list[tuple[str, int]]  # each filter of the facts, and how many it left
     source_sha256: str | None  # of the facts, if they are a file
     items_sha256: str
@@ -65,10 +80,14 @@ def probed_checkpoints(run: RunPaths, record: ExperimentRecord) -> dict[int, Pro
     if record.released:
         return {model.step or 0: model for model in record.released.models}
     optimizer_state = record.trials["optimizer_state"] or "saved"
-    return {step: _own_checkpoint(run, step, optimizer_state) for step in run.saved_steps()}
+    steps = run.saved_steps()
+    return {
+        step: _own_checkpoint(run, step, follows, optimizer_state)
+        for step, follows in zip(steps, [None, *steps], strict=False)
+    }
 
 
-def _own_checkpoint(run: RunPaths, step: int, optimizer_state: str) -> ProbedCheckpoint:
+def _own_checkpoint(run: RunPaths, step: int, follows: int | None, optimizer_state: str) -> ProbedCheckpoint:
     record = read_checkpoint_record(run.checkpoint(step))
     model, seed = record.recipe["model"], record.recipe["seed"]
     return ProbedCheckpoint(
@@ -78,4 +97,6 @@ def _own_checkpoint(run: RunPaths, step: int, optimizer_state: str) -> ProbedChe
         optimizer_state=optimizer_state,
         weights_sha256=record.sha256[WEIGHTS_FILE],
         sha256=record.state_sha256,
+        follows=follows,
+        batch_size=record.recipe["training"]["batch_size"],
     )

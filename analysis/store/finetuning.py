@@ -3,7 +3,7 @@
 from typing import Any
 
 from analysis.store.hashes import Seals
-from analysis.store.records import Fields, Record, Settings
+from analysis.store.records import Content, Fields, Record, Settings
 
 
 class SetSummary(Fields):
@@ -13,8 +13,14 @@ class SetSummary(Fields):
     examples: int
 
 
+def _keep_heads(content: Content) -> Content:
+    return content | {"draws_every_head": False}
+
+
 class FinetuneRecord(Record):
     """settings.json."""
+
+    upgrades = (_keep_heads,)
 
     series: str
     step: int | None  # of the run's checkpoint that it starts from
@@ -26,7 +32,7 @@ class FinetuneRecord(Record):
     sets: list[SetSummary]  # the training set first
     engine: dict[str, Any]
     packages: dict[str, str]
-    draws_every_head: bool = False  # The first release kept a classifier's own, if it had as many labels.
+    draws_every_head: bool  # The first release kept a classifier's own, if it had as many labels.
 
 
 class FinetuneProgress(Fields):

@@ -5,8 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from dsprobe.checkpoints.rare_words import WordCounts, smooth_rare_words
 from dsprobe.checkpoints.training_state import TrainingState
+from dsprobe.model.parameters import trained_parameters
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.gradients import batch_gradient
 from dsprobe.objectives.objective import Objective
@@ -14,11 +17,12 @@ from dsprobe.objectives.objective import Objective
 _BIAS_CORRECTION_SPENT = 10_000_000  # steps
 
 
-def estimate_state(
-    model: Any, objective: Objective, fresh: TrainingState, batches: Iterable[Batch], clipping: float
-) -> TrainingState:
-    """The second moment is the mean squared gradient, clipped as Adam would see it; the first stays 0."""
-    squares = [torch.zeros_like(parameter) for parameter in model.parameters() if parameter.requires_grad]
+def sampled_squares(
+    model: Any, objective: Objective, batches: Iterable[Batch], clipping: float
+) -> dict[str, Tensor]:
+    """By parameter name, the mean over `batches` of the squared gradient, clipped as Adam would see it."""
+    parameters = trained_parameters(model)
+    squares = [torch.zeros_like(parameter) for parameter in parameters.values()]
     count = 0
     for count, batch in enumerate(batches, start=1):
         gradient = batch_gradient(model, objective, batch, batch.target_count, "estimation", count)
@@ -26,5 +30,19 @@ def estimate_state(
         scale = min(clipping / (norm + 1e-6), 1.0) if clipping else 1.0
         torch._foreach_addcmul_(squares, gradient, gradient, value=scale**2)
     torch._foreach_div_(squares, count)
-    moments = fresh.moments | {"exp_avg_sq": dict(zip(fresh.weights, squares, strict=True))}
-    return replace(fresh, moments=moments, adam_step=_BIAS_CORRECTION_SPENT)
+    return dict(zip(parameters, squares, strict=True))
+
+
+def smoothed_squares(
+    model: Any, objective: Objective, batches: Iterable[Batch], clipping: float
+) -> dict[str, Tensor]:
+    """As `sampled_squares`, but for the rows of words that so few batches hold seldom or never."""
+    counts = WordCounts(model)
+    squares = sampled_squares(model, objective, map(counts.add, batches), clipping)
+    smooth_rare_words(model, squares, counts)
+    return squares
+
+
+def with_second_moment(fresh: TrainingState, squares: dict[str, Tensor]) -> TrainingState:
+    """The first moment stays 0. The sham takes out nearly all that momentum does."""
+    return replace(fresh, moments=fresh.moments | {"exp_avg_sq": squares}, adam_step=_BIAS_CORRECTION_SPENT)

@@ -74,6 +74,7 @@ def _open(named: NamedModel, recipe: Recipe) -> tuple[ProbedCheckpoint, Any]:
         optimizer_state="saved" if loaded.saved else wanted_state or "estimated",
         weights_sha256=loaded.weights_sha256,
         sha256=loaded.tensors_sha256(),
+        batch_size=named.training_batch_size(),
     )
     return checkpoint, loaded.model
 

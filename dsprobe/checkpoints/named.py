@@ -95,6 +95,10 @@ class NamedModel:
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
+    def training_batch_size(self) -> int | None:
+        """Known for dsprobe's own. Another trainer's count of rows says little without their length."""
+        return self._own_record.recipe["training"]["batch_size"] if self._own_record else None
+
     def load(self, step: int, with_optimizer: bool) -> LoadedCheckpoint:
         """`step` labels the state of another trainer. A checkpoint of dsprobe's knows its own."""
         if self.folder and self._own_record:

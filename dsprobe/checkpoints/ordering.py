@@ -36,7 +36,10 @@ def in_order(given: Sequence[ProbedCheckpoint], begun: Collection[str]) -> list[
                 "from 0 again. Probe each stage under its own --name. If they are one count, give them in "
                 "the order of their steps."
             )
-    return ordered
+    steps_before = [None, *(each.step for each in ordered)]
+    return [
+        each.model_copy(update={"follows": step}) for each, step in zip(ordered, steps_before, strict=False)
+    ]
 
 
 def _step(checkpoint: ProbedCheckpoint) -> int:

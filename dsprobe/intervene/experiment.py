@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Self
 
-from analysis.store.experiment import ExperimentRecord, NamedModels, PlannedTrial
+from analysis.store.experiment import Estimator, ExperimentRecord, NamedModels, PlannedTrial
 from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths
 from analysis.store.plan import split_into_parts
@@ -24,6 +24,7 @@ class Experiment:
     facts: FactSettings
     settings: TrialSettings
     batch_size: int
+    estimator: Estimator
     items: list[Item]
     trials: list[Trial]
     tally: list[tuple[str, int]]  # each filter of the facts, and how many it left
@@ -42,6 +43,7 @@ class Experiment:
             facts=from_stored(FactSettings, record.facts, paths.record),
             settings=from_stored(TrialSettings, record.trials, paths.record),
             batch_size=record.batch_size,
+            estimator=record.estimator,
             items=read_items(paths.items),
             trials=[Trial(**trial.model_dump()) for trial in record.plan],
             tally=record.tally,
@@ -59,6 +61,7 @@ class Experiment:
             facts=as_stored(self.facts),
             trials=as_stored(self.settings),
             batch_size=self.batch_size,
+            estimator=self.estimator,
             tally=self.tally,
             source_sha256=self.source_sha256,
             items_sha256=file_sha256(paths.items),

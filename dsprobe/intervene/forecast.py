@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from analysis.store.experiment import ProbedCheckpoint
 from dsprobe.checkpoints.series import CheckpointSeries
 from dsprobe.intervene.encoding import EncodedTrial
+from dsprobe.intervene.estimator import StateEstimator
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.trial import TrialRunner
 from dsprobe.objectives.gradients import rows_at_once
@@ -20,6 +20,7 @@ def forecast(
     runner: TrialRunner,
     experiment: Experiment,
     series: CheckpointSeries,
+    estimator: StateEstimator,
     work: Mapping[int, Mapping[int, Sequence[EncodedTrial]]],
 ) -> timedelta:
     """`work` holds the trials that are left, by step and then by part."""
@@ -41,21 +42,17 @@ def forecast(
     # A part has one sham. A trial is scored before any update, after the sham, and after each arm.
     updates = len(parts) + sum(len(trial.premises) for trial in trials)
     prompts = sum((2 + len(trial.premises)) * len(trial.scoring.prompts) for trial in trials)
-    rows = sum(_rows_of_text(experiment, series.checkpoints[step], work[step].values()) for step in work)
+    rows = sum(_background_rows(experiment, of_step.values()) for of_step in work.values())
+    rows += estimator.rows_of_text(list(work))
     return timedelta(
         seconds=round(seconds_an_update * updates + seconds_a_prompt * prompts + seconds_a_row * rows)
     )
 
 
-def _rows_of_text(
-    experiment: Experiment, checkpoint: ProbedCheckpoint, parts: Iterable[Sequence[EncodedTrial]]
-) -> int:
-    """How many a checkpoint takes gradients of: its backgrounds', and any for estimating Adam's state."""
+def _background_rows(experiment: Experiment, parts: Iterable[Sequence[EncodedTrial]]) -> int:
+    """How many rows of text a checkpoint with these parts takes gradients of."""
     backgrounds = {part[0].trial.background for part in parts}
-    rows = len(backgrounds) * (experiment.batch_size - experiment.settings.premises)
-    if checkpoint.optimizer_state == "estimated":
-        rows += experiment.settings.estimation_batches * experiment.batch_size
-    return rows
+    return len(backgrounds) * (experiment.batch_size - experiment.settings.premises)
 
 
 def _timed(work: Callable[[], Any]) -> float:

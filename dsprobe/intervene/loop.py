@@ -4,7 +4,7 @@ import gc
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -13,17 +13,16 @@ from analysis.store.experiment import ProbedCheckpoint
 from analysis.store.parts import write_part
 from analysis.store.paths import ExperimentPaths, RunPaths
 from analysis.store.plan import batch_rows, describe_range
-from dsprobe.checkpoints.estimation import estimate_state
 from dsprobe.checkpoints.series import CheckpointSeries
 from dsprobe.checkpoints.training_state import SavedOptimizer, initial_state
 from dsprobe.engine.config import probing_config
 from dsprobe.engine.update import start_engine
 from dsprobe.intervene.encoding import EncodedTrial
+from dsprobe.intervene.estimator import StateEstimator
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.forecast import forecast
 from dsprobe.intervene.observations import trial_rows
 from dsprobe.intervene.trial import Background, TrialRunner
-from dsprobe.objectives.batches import Batch
 from dsprobe.runtime.console import Advance, progress, say
 from dsprobe.runtime.ranks import Ranks, lone_rank
 
@@ -50,8 +49,9 @@ def probe_checkpoints(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> No
 
     torch.set_float32_matmul_precision("highest")  # TF32's rounding is of the order of the effect.
     with lone_rank(), progress("Intervening", sum(len(encoded[number]) for _, number in own)) as advance:
+        estimator = StateEstimator(experiment, series, advance)
         for step in work:
-            _probe_checkpoint(paths, experiment, series, step, work, advance)
+            _probe_checkpoint(paths, experiment, series, estimator, step, work, advance)
             gc.collect()  # An engine's tensors sit in reference cycles.
 
 
@@ -66,6 +66,7 @@ def _probe_checkpoint(
     paths: ExperimentPaths,
     experiment: Experiment,
     series: CheckpointSeries,
+    estimator: StateEstimator,
     step: int,
     work: dict[int, Parts],
     advance: Advance,
@@ -78,13 +79,11 @@ def _probe_checkpoint(
     with start_engine(loaded.model, probing_config(training, settings.learning_rate), saved.decays) as engine:
         state = saved.state
         if step == min(work):
-            duration = forecast(
-                TrialRunner(engine, objective, state, settings.seed), experiment, series, work
-            )
-            say(f"This will take about {duration}.")
+            rehearsal = TrialRunner(engine, objective, state, settings.seed)
+            say(f"This will take about {forecast(rehearsal, experiment, series, estimator, work)}.")
+            del rehearsal
         if checkpoint.optimizer_state == "estimated":
-            batches = _estimation_batches(experiment, series, advance)
-            state = estimate_state(engine.model, objective, state, batches, training.clipping)
+            state = estimator.estimate(step, engine.model, state)
         runner = TrialRunner(engine, objective, state, settings.seed)
         del state, saved, loaded  # The runner has its own copy.
 
@@ -112,15 +111,6 @@ def _observe(
         observations += [probed | row for row in trial_rows(trial, scores)]
         advance(1, f"step {step:,}")
     return observations
-
-
-def _estimation_batches(
-    experiment: Experiment, series: CheckpointSeries, advance: Advance
-) -> Iterator[Batch]:
-    settings = experiment.settings
-    for number in range(settings.estimation_batches):
-        advance(0, f"estimating Adam's state, batch {number + 1} of {settings.estimation_batches}")
-        yield series.sampler.estimation_batch(settings.seed, number, experiment.batch_size)
 
 
 def _announce(experiment: Experiment, series: CheckpointSeries) -> None:

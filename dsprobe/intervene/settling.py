@@ -74,6 +74,7 @@ def _design(
         facts=recipe.facts,
         settings=recipe.trials,
         batch_size=recipe.trial_batch_size,
+        estimator="smoothed",
         items=selection.items,
         trials=plan_trials(selection.items, recipe.trials, recipe.facts.rules),
         tally=selection.tally.steps,

@@ -103,6 +103,7 @@ class TrialSettings(_Section):
     transfer: bool = True
     optimizer_state: Literal["saved", "estimated", "fresh"] | None = None  # None: saved if there is one
     estimation_batches: Annotated[int, Field(ge=20)] = 20
+    estimation_batch_size: PositiveInt | None = None  # None: the training's if it is known, else the trials'
     seed: NonNegativeInt = 0
 
 

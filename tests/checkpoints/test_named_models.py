@@ -16,7 +16,7 @@ import dsprobe
 from analysis.store.paths import RunPaths
 from dsprobe.checkpoints.named import NamedModel
 from dsprobe.checkpoints.series import CheckpointSeries
-from tests.reference import plain_logp, plain_trial, stock_inputs, text_loss
+from tests.reference import plain_logp, plain_second_moment, plain_trial, stock_inputs
 from tests.support import checkpoint, contents, execute, launch_module, observations, refusal, succeeds
 from tests.tiny_models import CAUSAL, NO_DROPOUT, save_tiny_model
 
@@ -80,13 +80,9 @@ def test_a_trial_with_estimated_state_equals_a_plain_one(tmp_path, family, capsy
     optimizer = torch.optim.AdamW(groups, lr=1e-4, eps=1e-6)
     for p in model.parameters():
         optimizer.state[p] = {"step": torch.tensor(1e6), "exp_avg": 0 * p.data, "exp_avg_sq": 0 * p.data}
-    for number in range(20):
-        summed, count = text_loss(model, sampler.estimation_batch(0, number, 10))
-        (summed / count).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        for p in model.parameters():
-            optimizer.state[p]["exp_avg_sq"] += p.grad**2 / 20
-        optimizer.zero_grad()
+    batches = [sampler.estimation_batch(0, number, 10) for number in range(20)]
+    for parameter, squares in plain_second_moment(model, batches).items():
+        optimizer.state[parameter]["exp_avg_sq"] = squares
 
     rows = assert_trial_is_plain(run, model, optimizer, tokenizer)
     pieces = rows["object"].map(lambda word: len(tokenizer.tokenize(f" {word}")))

@@ -24,6 +24,8 @@ def assert_report_is_the_releases(run, outcome, name, tolerance):
     for path in wanted_tables:
         wanted = pd.read_csv(path).drop(columns="run")
         found = pd.read_csv(run / "report" / path.name)[list(wanted)]
+        if "experiment" in wanted:  # This one is begun by today's code, and so has today's estimator.
+            found, wanted = (table[table["experiment"] != "estimated"] for table in (found, wanted))
         if tolerance is FROM_NEW_WORK and "measure" in wanted:  # Rounding can swap two near ranks.
             found, wanted = (
                 table[~table["measure"].astype(str).str.contains("mrr")] for table in (found, wanted)
@@ -74,6 +76,8 @@ def test_a_stored_run_is_extended_as_the_release_extended_it(release, name):
         succeeds(*command.format(run=run).split())
     assert stored.items() < contents(run).items()
     assert_report_is_the_releases(run, "extended", name, FROM_NEW_WORK)
+    has_old_estimator = "began with the first release" in (run / "report" / "index.html").read_text("utf-8")
+    assert has_old_estimator == (name == "named-models")
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ def change_an_observation(path):
 
 
 def from_the_future(path):
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 2'))
+    path.write_text(re.sub(r'"format_version": \d+', '"format_version": 99', path.read_text()))
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,8 @@ def from_the_future(path):
         ("interventions/main/step-0000010/part-00000.parquet", overwrite_with_part_1, "holds other trials"),
         ("interventions/main/step-0000010/part-00000.parquet", change_an_observation, "has changed"),
         ("interventions/main/cooccurrence.csv", cut_short, "has changed"),
-        ("interventions/main/experiment.json", from_the_future, "has format version 2"),
-        ("run.json", from_the_future, "has format version 2"),
+        ("interventions/main/experiment.json", from_the_future, "has format version 99"),
+        ("run.json", from_the_future, "has format version 99"),
     ],
 )
 def test_verifying_and_loading_both_find_damage(run_copy, file, damage, message):

@@ -1,0 +1,72 @@
+"""The second moment of rare words, which Adam knows from a thousand batches and an estimate from twenty.
+
+A word's row of squares is about its frequency times a square that all rare words share. The model's own
+predictions give the frequency, even of a word that the batches never hold. That is so for input embeddings,
+output layers and their biases alike, tied or not.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dsprobe.model.encoder import to_device
+from dsprobe.model.logits import word_logits
+from dsprobe.model.parameters import trained_parameters
+from dsprobe.model.pretrained import embedding_rows
+from dsprobe.objectives.batches import NO_LABEL, Batch
+from dsprobe.objectives.gradients import rows_at_once
+
+_RARE_BELOW = 10  # times as a target, in all the batches
+_PRIOR_COUNT = 3  # A word that is expected this often is half told by its own squares.
+
+
+class WordCounts:
+    """How often each token occurs in some batches. Both tensors are (vocabulary,)."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self.expected_as_target = torch.zeros(embedding_rows(model), device=model.device)
+        self.seen_as_input = torch.zeros_like(self.expected_as_target)
+
+    @torch.no_grad()
+    def add(self, batch: Batch) -> Batch:
+        """Returns the batch, so that it can be counted on its way to other work."""
+        for rows in batch.split(rows_at_once(self._model)):
+            probabilities = word_logits(self._model, rows, rows.labels != NO_LABEL).softmax(dim=1)
+            self.expected_as_target += probabilities.sum(dim=0)
+        tokens = to_device(batch.tokens[batch.is_token], self._model.device)
+        self.seen_as_input += tokens.bincount(minlength=len(self.seen_as_input))
+        return batch
+
+    def is_rare(self) -> Tensor:
+        """[MASK] and its like are never expected as targets, and are far from rare."""
+        targets_an_input = self.expected_as_target.sum() / self.seen_as_input.sum()
+        return torch.maximum(self.expected_as_target, targets_an_input * self.seen_as_input) < _RARE_BELOW
+
+
+def smooth_rare_words(model: Any, squares: dict[str, Tensor], counts: WordCounts) -> None:
+    """In place, shrink each rare word's squares towards those of its frequency: a gamma-Poisson posterior."""
+    is_rare = counts.is_rare()
+    expected = counts.expected_as_target[is_rare, None]  # (rare words, 1)
+    if not expected.any():
+        return
+    for by_word in _with_a_row_for_each_word(model, squares):
+        sampled = by_word[is_rare]  # (rare words, width)
+        for_one_occurrence = sampled.sum(dim=0) / expected.sum()
+        by_word[is_rare] = (
+            (sampled + _PRIOR_COUNT * for_one_occurrence) * expected / (expected + _PRIOR_COUNT)
+        )
+
+
+def _with_a_row_for_each_word(model: Any, squares: dict[str, Tensor]) -> Iterator[Tensor]:
+    """Views of shape (vocabulary, width): of the input embeddings, the output layer and its bias."""
+    vocabulary = embedding_rows(model)
+    embeddings = set(model.get_input_embeddings().parameters())
+    body = set(model.base_model.parameters()) if model.base_model is not model else set()
+    for name, parameter in trained_parameters(model).items():
+        # A layer of the body may be as wide as the vocabulary by chance.
+        if (parameter in embeddings or parameter not in body) and vocabulary in parameter.shape:
+            by_word = squares[name].movedim(parameter.shape.index(vocabulary), 0)
+            yield by_word if by_word.ndim > 1 else by_word[:, None]

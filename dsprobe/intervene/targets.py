@@ -1,0 +1,153 @@
+"""What a command asks to probe: a run's own checkpoints or named models, with their settings and text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedTokenizerBase
+
+from analysis.errors import UserError
+from analysis.store.experiment import ExperimentRecord, NamedModels, ProbedCheckpoint
+from analysis.store.hashes import json_sha256
+from analysis.store.manifest import Manifest
+from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
+from dsprobe.checkpoints.inspection import inspect_models
+from dsprobe.corpus.corpus import Corpus
+from dsprobe.corpus.sources import Source
+from dsprobe.intervene.experiment import Experiment
+from dsprobe.objectives.objective import Objective
+from dsprobe.objectives.pairs import PAIRS
+from dsprobe.runs.changes import differences
+from dsprobe.runs.corpus import locate_corpus
+from dsprobe.runs.manifest import require_checkpoints, stored_recipe, with_settings_of
+from dsprobe.settings.options import RunOptions
+from dsprobe.settings.recipe import Recipe
+from dsprobe.settings.recipe_files import load_recipe
+from dsprobe.settings.stored import as_stored, from_stored
+
+# The settings that an intervention may change: whole sections, or some of their names.
+_FREE_IN_A_RUN: dict[str, Any] = {"facts": True, "trials": True}
+_FREE_FOR_MODELS = _FREE_IN_A_RUN | {
+    "corpus": True,
+    "model": {"tokenizer"},
+    "training": {"length", "mask_rate", "betas", "eps", "weight_decay", "clipping"},
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    recipe: Recipe
+    objective: Objective
+    tokenizer: PreTrainedTokenizerBase
+    tokens: Path  # the token store's folder
+    to_tokenize: Sequence[Source] = ()  # if that store has yet to be made
+    named_models: NamedModels | None = None  # None for the run's own checkpoints
+    same_tokens: Path | None = None  # another experiment's store, to take instead of tokenizing
+
+
+def find_target(
+    options: RunOptions,
+    run: RunPaths,
+    paths: ExperimentPaths,
+    models: Sequence[str],
+    stored: Experiment | None,
+) -> Target:
+    """Checks the models and the settings, and writes nothing."""
+    if stored and stored.named_models:
+        return _named_models(options, run, paths, models, origin=paths)
+    if stored and models:
+        raise UserError(f"{paths.root} probes the run's own checkpoints. Give the models another --name.")
+    if models:
+        return _named_models(options, run, paths, models, origin=None)
+    if first := _first_of_named_models(run):  # A new experiment is a variation on that one.
+        return _named_models(options, run, paths, models, origin=first)
+    return _own_checkpoints(options, run, paths)
+
+
+def _own_checkpoints(options: RunOptions, run: RunPaths, paths: ExperimentPaths) -> Target:
+    require_checkpoints(run)
+    as_main = with_settings_of(stored_recipe(run), run.experiment(DEFAULT_EXPERIMENT))
+    base = with_settings_of(as_main, paths)  # A new experiment is a variation on the main one.
+    recipe = _apply(options, base, _FREE_IN_A_RUN, "facts.* and trials.*")
+    if not run.tokens.is_dir():
+        raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare {run.option}`.")
+    return Target(recipe, PAIRS, Corpus.open(run.tokens, recipe).tokenizer, run.tokens)
+
+
+def _first_of_named_models(run: RunPaths) -> ExperimentPaths | None:
+    """The experiment whose models are the run's own, in a run that has no pre-training."""
+    experiments = [] if Manifest.find(run) else run.experiments()
+    listed = [ExperimentRecord.read(each.record).released for each in experiments]
+    places = {tuple(model.place for model in each.models) for each in listed if each}
+    if len(places) > 1 and experiments[0].name != DEFAULT_EXPERIMENT:
+        raise UserError(f"The experiments of {run.root} probe different models. Say which with --model.")
+    return experiments[0] if places else None
+
+
+def _named_models(
+    options: RunOptions,
+    run: RunPaths,
+    paths: ExperimentPaths,
+    names: Sequence[str],
+    origin: ExperimentPaths | None,
+) -> Target:
+    """Those of `names`, or without any the ones that `origin` lists.
+
+    `origin` is the stored experiment that gives the settings and the corpus: this one, or the one it varies.
+    """
+    before = ExperimentRecord.read(origin.record).released if origin else None
+    base = from_stored(Recipe, before.recipe, origin.record) if origin and before else load_recipe("released")
+    recipe = _apply(
+        options, base, _FREE_FOR_MODELS, "facts.*, trials.*, corpus.*, the tokenizer, rows' and Adam's"
+    )
+    # Once there are observations, the experiment keeps the text and the rows that they were made with.
+    begun = before if origin == paths and paths.started_steps() else None
+    is_variation = origin != paths and (recipe.corpus, recipe.model) == (base.corpus, base.model)
+    identities = before.sources if before and (begun or is_variation) else []
+    to_tokenize = []
+    if not (origin and identities and origin.tokens.is_dir() and recipe.corpus == base.corpus):
+        to_tokenize = locate_corpus(run.root, recipe.corpus, identities)
+        identities = [source.identity(identities) for source in to_tokenize]
+
+    listed = before.models if before and not names else []
+    begun_hashes = {model.sha256 for model in begun.models} if begun else set()
+    inspected = inspect_models(names or [model.place for model in listed], recipe, begun_hashes)
+    named_models = NamedModels(
+        recipe=as_stored(recipe),
+        objective=inspected.objective.name,
+        vocabulary_sha256=json_sha256(inspected.tokenizer.vocab),
+        models=[_as_listed(each, listed, begun.models if begun else []) for each in inspected.checkpoints],
+        sources=identities,
+        rows_open_as_tokenizer=begun.rows_open_as_tokenizer if begun else True,
+        embedding_rows=inspected.embedding_rows,
+    )
+    target = Target(recipe, inspected.objective, inspected.tokenizer, paths.tokens, to_tokenize, named_models)
+    if origin and before and is_variation and not to_tokenize:
+        if named_models.vocabulary_sha256 != before.vocabulary_sha256:
+            raise UserError(
+                f"The tokenizer has changed since {origin.root} began. Give --model and --corpus."
+            )
+        return replace(target, same_tokens=origin.tokens)
+    return target
+
+
+def _as_listed(
+    checkpoint: ProbedCheckpoint, listed: Sequence[ProbedCheckpoint], begun: Sequence[ProbedCheckpoint]
+) -> ProbedCheckpoint:
+    """One that was opened by its place keeps its name, and one that is `begun` how it is estimated."""
+    kept: dict[str, Any] = {}
+    for stored in listed:
+        if stored.step == checkpoint.step:
+            kept["name"] = stored.name
+    for stored in begun:
+        if stored.step == checkpoint.step:
+            kept |= stored.model_dump(include={"follows", "batch_size"})
+    return checkpoint.model_copy(update=kept)
+
+
+def _apply(options: RunOptions, base: Recipe, free: dict[str, Any], in_words: str) -> Recipe:
+    recipe = options.apply_to(base)
+    if changes := differences(base.model_dump(exclude=free), recipe.model_dump(exclude=free)):
+        raise UserError(f"These interventions take only {in_words} settings ({changes[0]}). Leave it out.")
+    return recipe
