@@ -74,7 +74,10 @@ def _fault(model: Any, objective: Objective, vocabulary: Vocabulary, length: int
 def _stock_logp(model: Any, tokens: Sequence[int]) -> Tensor:
     """(tokens, vocabulary): log-probabilities from transformers' own pass over this row alone."""
     with stock_mode(model, dropout=None):
-        logits = model(input_ids=torch.tensor([tokens], device=model.device)).logits
+        output = model(input_ids=torch.tensor([tokens], device=model.device))
+    logits = output[
+        "prediction_logits" if "prediction_logits" in output else "logits"
+    ]  # beside a pair's order
     return logits[0, : len(tokens)].double().log_softmax(dim=1)
 
 

@@ -191,8 +191,9 @@ def _checked_lines(path: Path, sample: bytes, longest_line: int) -> Iterator[Lin
         if len(line) == longest_line:
             raise UserError(f"{path}, line {number}, has over {longest_line:,} characters. Split it.")
         if not is_text(line):
+            cause = ": it has a NUL character" if "\0" in line else ""
             raise UserError(
-                f"{path}, line {number}, is not {_ENCODINGS[encoding]} text. Save the file as UTF-8."
+                f"{path}, line {number}, is not {_ENCODINGS[encoding]} text{cause}. Save the file as UTF-8."
             )
         yield number, line, position
 

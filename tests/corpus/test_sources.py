@@ -99,8 +99,8 @@ def test_a_file_can_be_one_document(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", "café\n".encode() + "café".encode("cp1252"), "line 2, is not UTF-8"),
-        ("a.txt", "no mark".encode("utf-16-le"), "line 1, is not UTF-8"),
+        ("a.txt", b"Fine.\nNo encoding has \x81.", "line 2, is not UTF-8"),
+        ("a.txt", "no mark".encode("utf-16-le"), "line 1, is not UTF-8 text: it has a NUL"),
         ("a.jsonl", b'{"text": "a"}\n{"text": ', "line 2, is not valid JSON"),
         ("a.jsonl", b'{"text": "a"}\n["text"]', "line 2, is not a JSON object"),
         ("a.jsonl", b'["a"]\n["b"]', "not one JSON array"),

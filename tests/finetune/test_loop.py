@@ -45,6 +45,14 @@ def plain_adam(model, decay, **options):
     return torch.optim.AdamW(groups, lr=1e-3, **options)
 
 
+def with_its_new_head(task, *arguments, run):
+    """The model that this fine-tuning starts from, as one that cannot move leaves it."""
+    succeeds(
+        "finetune", task, *arguments, "--run", run, "--epochs", 1, "--set", f"{task}.learning_rate=1e-30"
+    )
+    return run / "finetune" / task / "model"
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
 def test_finetuning_follows_a_plain_transformers_loop(swag, tmp_path, family):
@@ -52,6 +60,7 @@ def test_finetuning_follows_a_plain_transformers_loop(swag, tmp_path, family):
     settings = ["swag.warmup_share=0.2", "finetune.micro_batch_size=2"]
     succeeds("finetune", "swag", *swag, *settings, "--model", start, "--run", tmp_path / "run")
 
+    start = with_its_new_head("swag", *swag, "--model", start, run=tmp_path / "unmoved")
     model, tokenizer = AutoModelForMultipleChoice.from_pretrained(start), AutoTokenizer.from_pretrained(start)
     optimizer = plain_adam(model, 0.01)
     schedule, train, losses = get_linear_schedule_with_warmup(optimizer, 2, 10), swag_table(21), [0, 0]
@@ -87,6 +96,7 @@ def test_leap_of_thought_follows_a_plain_loop_with_its_authors_optimizer(tmp_pat
     command = ["finetune", "lot", "--train", path, "--eval", path, "--model", start, "--epochs", 1]
     succeeds(*command, "--run", tmp_path / "run", "--set", "lot.batch_size=2", "lot.learning_rate=1e-3")
 
+    start = with_its_new_head(*command[1:], run=tmp_path / "unmoved")
     model = AutoModelForSequenceClassification.from_pretrained(start)
     tokenizer, optimizer = (
         AutoTokenizer.from_pretrained(start),

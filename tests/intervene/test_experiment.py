@@ -73,8 +73,9 @@ def test_observations_of_a_checkpoint_that_was_trained_again_are_not_kept(run_co
     """Another micro-batch gives other bits, and with dropout another model."""
     shutil.rmtree(checkpoint(run_copy, 30))
     succeeds("pretrain", "--run", run_copy, "--set", "training.micro_batch_size=4")
-    assert "step-0000030 was made from another checkpoint" in refusal("intervene", "--run", run_copy)
-    assert "step-0000030 was made from another checkpoint" in refusal("report", run_copy)
+    fault = "step-0000030/part-00000.parquet was made from another checkpoint"
+    assert fault in refusal("intervene", "--run", run_copy)
+    assert fault in refusal("report", run_copy)
 
     shutil.rmtree(run_copy / "interventions" / "main" / "step-0000030")
     succeeds("intervene", "--run", run_copy)

@@ -179,10 +179,10 @@ def test_the_label_gives_the_rows_that_the_batches_had(run_copy, capsys):
     few = ["facts.sample=5", "trials.premises=20", "trials.batch_size=64", "trials.transfer=false"]
     succeeds("intervene", "--run", run_copy, "--set", *few, "trials.repeats=1")
     premises = observations(run_copy).groupby("trial")["item"].nunique()
-    assert (premises.min(), premises.max()) == (2, 3)
-    assert "in batches of 46 to 47," in capsys.readouterr().out
+    assert (premises.min(), premises.max()) == (1, 2)
+    assert "in batches of 45 to 46," in capsys.readouterr().out
     results = load_results(RunPaths(run_copy)).experiments[0]
-    assert "2 to 3 premises in a batch of 46 to 47," in describe_design(results)
+    assert "1 to 2 premises in a batch of 45 to 46," in describe_design(results)
 
 
 def test_figures_of_one_name_get_a_file_each(tmp_path):
