@@ -59,7 +59,7 @@ def step_on(loss, model, optimizer, clipping=1.0):
 
 
 def is_causal(model):
-    return model.can_generate()
+    return getattr(model.config, "causal", model.can_generate())  # XLM has one class for both.
 
 
 def word_logits(model, tokens, **inputs):

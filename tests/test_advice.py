@@ -116,6 +116,7 @@ def test_each_refusal_names_the_command_that_goes_on(folder):
     shutil.rmtree(run / "tokens")
     succeeds(*pasted(refusal("intervene", "--run", run)))
     facts = write_table(folder, COLUMNS, ROBIN, TROUT)
+    shutil.rmtree(run / "interventions")
     succeeds(*pasted(refusal("show", "--run", run)), "--facts", facts)
 
     change = ["--set", "facts.class_template=null"]

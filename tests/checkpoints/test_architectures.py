@@ -11,7 +11,7 @@ from tests.support import observations, refusal, succeeds
 from tests.tiny_models import save_small_architecture, tokenizer_for
 
 MASKED = """albert bert big_bird camembert data2vec-text deberta deberta-v2 distilbert electra ernie esm
-    flaubert ibert layoutlm longformer luke megatron-bert mobilebert modernbert mpnet rembert roberta
+    flaubert layoutlm longformer luke megatron-bert mobilebert modernbert mpnet rembert roberta
     roberta-prelayernorm roformer squeezebert xlm xlm-roberta xlm-roberta-xl""".split()  # noqa: SIM905
 CAUSAL = """biogpt bloom codegen cohere ctrl falcon gemma gemma2 gemma3_text gpt2 gpt_bigcode gpt_neo gpt_neox
     gptj granite llama mamba mistral mixtral mpt olmo olmo2 openai-gpt opt phi phi3 qwen2 qwen2_moe qwen3
@@ -69,6 +69,7 @@ def test_an_architecture_is_probed_with_the_priors_of_transformers(tmp_path, mod
         ("nystromformer", False, {}, "its scores depend on padding"),
         ("xlnet", True, {}, "it sees the future"),
         ("gemma3_text", True, {"use_bidirectional_attention": True}, "it sees the future"),
+        ("ibert", False, {}, "running it changes its weights"),
         ("xmod", False, {}, "it cannot be run on rows of tokens alone"),
     ],
 )

@@ -85,7 +85,8 @@ def test_facts_that_have_moved_keep_the_items_that_the_release_drew(release):
     experiment = Path("runs/named-models/interventions/masked")
     stored = (experiment / "items.csv").read_bytes()
     moved = Path("inputs/facts.csv").rename("moved.csv")
-    succeeds("intervene", "--run", "runs/named-models", "--name", "masked", "--facts", moved)
+    command = ["intervene", "--run", "runs/named-models", "--name", "masked", "--model", "inputs/masked"]
+    succeeds(*command, "--facts", moved)
     assert (experiment / "items.csv").read_bytes() == stored
 
 

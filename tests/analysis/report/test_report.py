@@ -200,7 +200,9 @@ def test_figures_of_one_name_get_a_file_each(tmp_path):
 def test_a_read_only_run_is_reported_elsewhere(tiny_run, run_copy, tmp_path, monkeypatch):
     shutil.rmtree(run_copy / "report")
     before = contents(run_copy)
-    monkeypatch.setattr(os, "access", lambda path, _: path != run_copy)  # Modes do not stop root.
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: (path, mode) != (run_copy, os.W_OK)
+    )  # Root can write.
     assert "--out DIR" in refusal("report", run_copy)
     succeeds("report", run_copy, "--out", tmp_path / "elsewhere")
     assert contents(run_copy) == before
