@@ -1,11 +1,9 @@
 """The errors that users are meant to see."""
 
-import difflib
 import os
 import re
-from collections.abc import Iterable
 
-from analysis.errors import UserError
+from analysis.errors import UserError, suggest
 
 __all__ = ["UserError", "explain", "first_line", "suggest"]
 
@@ -30,13 +28,6 @@ def _system_error_number(error: Exception) -> int | None:
     # Libraries written in Rust only put the number in their message.
     in_message = re.search(r"\(os error (\d+)\)", str(error))
     return int(in_message[1]) if in_message else None
-
-
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or all of them."""
-    known = sorted(choices)
-    close = difflib.get_close_matches(word, known, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}."
 
 
 def first_line(error: BaseException) -> str:

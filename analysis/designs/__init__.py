@@ -1,0 +1,1 @@
+"""Designs: what an experiment teaches, asks and compares, as data."""

@@ -1,0 +1,182 @@
+"""The form of a design. docs/asking.md explains each key."""
+
+from collections.abc import Collection, Iterable
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+Target = Literal["correct", "control", "swapped", "gap", "specific"]
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+# Templates of sentences: text with {column} slots, and square brackets round the object.
+Sentences = Annotated[Names, Field(min_length=1)]
+
+
+class Term(NamedTuple):
+    """One summand of a contrast: a probe's value after an arm."""
+
+    weight: float
+    arm: str
+    probe: str
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_min_length=1)
+
+
+class Probe(_Section):
+    text: Sentences
+    control: str | None = None  # another object to score in the same place
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text_alone(cls, value: Any) -> Any:
+        return {"text": value} if isinstance(value, str | list) else value
+
+
+class TrialKind(_Section):
+    """Arms that share their trials, and the probes that are scored after each."""
+
+    name: str | None = None  # keys the draw of these trials
+    arms: Annotated[Names, Field(min_length=1)]
+    probes: Annotated[Names, Field(min_length=1)]
+    # Columns. No two items of a trial share a value in `apart`, and none has there another's `controls`.
+    apart: Names = ()
+    controls: Names = ()
+    at_random_under_paper_rules: bool = False
+    other_group: str | None = None  # a column, if an item depends on a second group as much as on its own
+
+
+class Design(_Section):
+    format_version: Annotated[int, Field(ge=1, le=1)] = 1
+    name: str = "own"
+
+    arms: Annotated[dict[str, Sentences], Field(min_length=1)]
+    probes: Annotated[dict[str, Probe], Field(min_length=1)]  # A name may be a {column}.
+    trials: tuple[TrialKind, ...] = ()  # by default one kind, with every arm and probe
+
+    contrasts: dict[str, Annotated[dict[str, float], Field(min_length=1)]] = {}  # weights by ARM>PROBE
+    only_in_contrasts: Names = ()  # arms whose ARM>PROBE pairs are not reported by themselves
+    excess_over: str | None = None  # a probe that is subtracted from each of the others
+    primary: str | None = None
+    direct: str | None = None  # a premise's effect on itself, which is the yardstick of a trend
+    targets: dict[str, Target] = {}  # by contrast, what it is judged by
+
+    groups: Annotated[Names, Field(max_length=2)] = ()
+    specific: bool = True  # whether items swap objects with a partner
+    never_swapped_with: str | None = None  # a column: no partner has this value among its groups
+
+    item: Names = ()  # Rows with the same value in the first of these that they fill are one item.
+    optional: Names = ()  # columns that may be empty. What needs one is then left out for that item.
+    templates: Names = ()  # columns whose cells have slots themselves
+    filled_by: Literal["inheritance", "binding", "two-hop"] | None = None  # None: the table as it is
+
+    @property
+    def trial_kinds(self) -> tuple[TrialKind, ...]:
+        return self.trials or (
+            TrialKind(arms=tuple(self.arms), probes=tuple(self.probes), apart=self.groups),
+        )
+
+    @property
+    def names_probes_by_column(self) -> bool:
+        return any("{" in name for name in self.probes)
+
+    def with_probes(self, names: Iterable[str]) -> Self:
+        """If a column names its probes, this design with the names that the column turned out to hold."""
+        if not self.names_probes_by_column:
+            return self
+        any_probe = next(iter(self.probes.values()))
+        return self.model_copy(update={"probes": dict.fromkeys(names, any_probe)})
+
+    def pairs(self) -> dict[str, Term]:
+        """Every ARM>PROBE that is a contrast by itself."""
+        return {
+            f"{arm}>{probe}": Term(1, arm, probe)
+            for kind in self.trial_kinds
+            for arm in kind.arms
+            if arm not in self.only_in_contrasts
+            for probe in kind.probes
+        }
+
+    def excesses(self) -> dict[str, str]:
+        """The name of each pair's excess over the probe `excess_over`, by the pair's name."""
+        if self.excess_over not in self.probes:
+            return {}
+        others = (name for name, term in self.pairs().items() if term.probe != self.excess_over)
+        return {name: f"{name} minus {self.excess_over}" for name in others}
+
+    def terms(self) -> dict[str, list[Term]]:
+        """Every contrast as a sum within one trial and item: the pairs, the named ones and the excesses."""
+        pairs = self.pairs()
+        terms = {name: [term] for name, term in pairs.items()}
+        for name, weights in self.contrasts.items():
+            terms[name] = [Term(weight, *pair.split(">", 1)) for pair, weight in weights.items()]
+        for pair, name in self.excesses().items():
+            terms[name] = [pairs[pair], Term(-1, pairs[pair].arm, str(self.excess_over))]
+        return terms
+
+    def primary_contrast(self) -> str:
+        return self.primary or next(iter(self.contrasts or self.pairs()))
+
+    def direct_contrast(self) -> str:
+        if self.direct:
+            return self.direct
+        return self.primary if self.primary and self.primary in self.pairs() else next(iter(self.terms()))
+
+    def main_target(self, contrast: str, estimated: Collection[str]) -> str:
+        """What a contrast is judged by, of its `estimated` targets: by default the best controlled."""
+        preferred = [self.targets.get(contrast), "specific", "gap"]
+        return next((target for target in preferred if target and target in estimated), "correct")
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for name in [*self.arms, *self.contrasts]:
+            if ">" in name:
+                raise ValueError(f"the name {name} has a >, which only ARM>PROBE may have. Rename it")
+        for kind in self.trials:
+            _require_among(kind.arms, self.arms, "trials", "arm")
+            _require_among(kind.probes, self.probes, "trials", "probe")
+        in_trials = [arm for kind in self.trial_kinds for arm in kind.arms]
+        if sorted(in_trials) != sorted(self.arms):
+            raise ValueError("trials has to list every arm once. Mend the lists, or take trials out")
+        _require_among(self.only_in_contrasts, self.arms, "only_in_contrasts", "arm")
+        for name, weights in self.contrasts.items():
+            self._check_contrast(name, weights)
+        if not self.terms():
+            raise ValueError("nothing is compared. Add a contrast, or take only_in_contrasts out")
+        if not self.names_probes_by_column:
+            self.check_references()
+        return self
+
+    def _check_contrast(self, name: str, pairs: Collection[str]) -> None:
+        where = f"the contrast {name}"
+        for pair in pairs:
+            if ">" not in pair:
+                raise ValueError(f"{where} has the term {pair}. Write it as ARM>PROBE")
+        arms = [pair.split(">", 1)[0] for pair in pairs]
+        _require_among(arms, self.arms, where, "arm")
+        if not any(set(arms) <= set(kind.arms) for kind in self.trial_kinds):
+            raise ValueError(f"{where} has arms that share no trial. List them together under trials")
+
+    def check_references(self) -> None:
+        """Raises ValueError for an unknown probe or contrast. The probes have to have their final names."""
+        terms = self.terms()
+        for name in self.contrasts:
+            scored = next(kind.probes for kind in self.trial_kinds if terms[name][0].arm in kind.arms)
+            _require_among([term.probe for term in terms[name]], scored, f"the contrast {name}", "probe")
+        _require_among(filter(None, [self.primary]), terms, "primary", "contrast")
+        _require_among(filter(None, [self.direct]), terms, "direct", "contrast")
+        _require_among(self.targets, terms, "targets", "contrast")
+
+
+def _require_among(names: Iterable[str], known: Collection[str], where: str, kind: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(
+                f"{where} names the {kind} {name}, which is unknown. Choose from: {', '.join(known)}"
+            )
