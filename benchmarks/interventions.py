@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 
-from analysis.store.columns import KINDS
+from analysis.designs.catalogue import INHERITANCE, built_in
 from benchmarks.bench import Bench, Round, now, seconds_each, stock_inputs
 from dsprobe.checkpoints.own import load_checkpoint, save_checkpoint
 from dsprobe.checkpoints.training_state import initial_state
@@ -18,20 +18,21 @@ from dsprobe.corpus.corpus import Corpus
 from dsprobe.engine.config import ACCUMULATION, MICRO_BATCH, probing_config
 from dsprobe.engine.library import deepspeed
 from dsprobe.engine.update import start_engine
-from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.selection import select_items
-from dsprobe.intervene.encoding import EncodedTrial
+from dsprobe.intervene.encoding import EncodedTrial, TrialEncoder
 from dsprobe.intervene.observations import trial_rows
 from dsprobe.intervene.plan import plan_trials
 from dsprobe.intervene.trial import TrialRunner
 from dsprobe.model.parameters import decay_groups
-from dsprobe.model.rows import padded
-from dsprobe.objectives.batches import NO_LABEL, Batch
+from dsprobe.objectives.batches import Batch, joined
 from dsprobe.objectives.gradients import rows_at_once
 from dsprobe.objectives.pairs import PAIRS
 from dsprobe.pretrain.metrics import RunningLosses
+from dsprobe.questions.encoder import SentenceEncoder
+from dsprobe.questions.inheritance import as_rows
+from dsprobe.questions.selection import word_items
 from dsprobe.runtime.ranks import Ranks, lone_rank
-from dsprobe.settings.recipe import GENERATED_WORLD, FactSettings, TrainingSettings, TrialSettings
+from dsprobe.settings.recipe import GENERATED_WORLD, FactSettings, Recipe, TrainingSettings, TrialSettings
 
 BATCH, PREMISES = 256, 20
 _TRIALS_TIMED = 2
@@ -120,17 +121,17 @@ def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Ro
             engine.load_checkpoint(folder)
             background = sampler.background_batch(0, encoded.trial.number, BATCH - PREMISES)
             model.train()
-            _update_on_whole_batch(engine, _joined(encoded.premises[kind], background), rows)
+            _update_on_whole_batch(engine, joined([encoded.premises[kind], background], pad=0), rows)
             _score(model, encoded)
 
         def trial() -> None:
             _score(model, encoded := next(encoded_trials))
-            for kind in KINDS:
+            for kind in encoded.premises:
                 arm(encoded, kind)
 
         def take_round() -> Round:
             encoded = next(encoded_trials)
-            one_trial = seconds_each(lambda: _score(model, encoded)) + len(KINDS) * seconds_each(
+            one_trial = seconds_each(lambda: _score(model, encoded)) + len(encoded.premises) * seconds_each(
                 lambda: arm(encoded, "super")
             )
             parts = {"checkpoint": 0.0, "background": 0.0, "trial": one_trial}
@@ -141,28 +142,19 @@ def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Ro
 
 def _encoded_trials(corpus: Corpus) -> Iterator[EncodedTrial]:
     """Full trials of the generated world's facts, whose sentences are as long as Leap-of-Thought's."""
-    encoder = ClozeEncoder(corpus.tokenizer, "paper")
     facts = FactSettings(source=GENERATED_WORLD, rules="paper", one_piece=False)
-    items = select_items(facts, encoder).items
-    items = sorted(
-        items,
+    settings, design = TrialSettings(validity=False), built_in(INHERITANCE)
+    sentences = SentenceEncoder(PAIRS, corpus.tokenizer, Recipe(facts=facts, trials=settings))
+    pieces = sentences.clozes.pieces
+    shortest = sorted(
+        select_items(facts, sentences.clozes).items,
         key=lambda item: (
-            encoder.pieces(item.member, item.wording, item.object)
-            + encoder.pieces(item.member, "is a", item.category)
+            pieces(item.member, item.wording, item.object) + pieces(item.member, "is a", item.category)
         ),
     )[: 3 * PREMISES]
-    trials = plan_trials(items, TrialSettings(validity=False), "paper")
-    return itertools.cycle([EncodedTrial.of(trial, items, PAIRS, encoder) for trial in trials])
-
-
-def _joined(premises: Batch, background: Batch) -> Batch:
-    def stacked(name: str, filler: int) -> Any:
-        return padded([*getattr(premises, name), *getattr(background, name)], filler)
-
-    lengths, swapped = (
-        padded([[*getattr(premises, n), *getattr(background, n)]])[0] for n in ("lengths", "swapped")
-    )
-    return Batch(stacked("tokens", 0), stacked("segments", 0), lengths, stacked("labels", NO_LABEL), swapped)
+    items = word_items(design, as_rows(shortest), facts, settings)
+    encoder = TrialEncoder(design, items, settings, sentences, corpus)
+    return itertools.cycle([encoder.encode(trial) for trial in plan_trials(design, items, settings, "paper")])
 
 
 def _update_on_whole_batch(engine: Any, batch: Batch, rows: int) -> None:

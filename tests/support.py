@@ -20,6 +20,7 @@ from dsprobe import cli
 
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.yaml"
+KINDS = ("super", "sub", "class")  # inheritance's statements
 BIN = Path(sys.executable).parent
 # Tests run on the CPU even beside a GPU. `make gpu-check` runs those marked `gpu` with "cuda" here.
 DEVICE = os.environ.setdefault("DS_ACCELERATOR", "cpu")

@@ -6,9 +6,9 @@ from analysis.report.content import Finding, ReportFigure, Section, with_interva
 from analysis.report.drawing import BLUE, ORANGE, add_footnote, grid, plot_band, zero_line
 from analysis.report.findings import describe_design
 from analysis.report.results import ExperimentResults, pick
-from analysis.stats.measures import TRANSFER
 
 WORLDS = ("inheriting", "random")
+TRANSFER = "transfer"  # the contrast that tells them apart
 LARGEST_SHARE = 0.2  # of the inheriting world's transfer, that the random world may show
 
 _MEASURED = (TRANSFER, "correct", "net_pmi")

@@ -11,16 +11,9 @@ from analysis.report.content import Finding, ReportFigure, Section, Table, arrow
 from analysis.report.drawing import PALETTE, UNITS, add_footnote, add_legend, grid, plot_band, zero_line
 from analysis.report.findings import describe_design, verdict_finding
 from analysis.report.results import ExperimentResults, RunResults, analyse, pick, read_steps
-from analysis.stats.measures import DIRECT_CONTRAST, PRIMARY_CONTRAST, TRANSFER, VALIDITY, main_target
 from analysis.store.manifest import Manifest, defining_settings
 
-# The contrast and the target of each panel and column.
-_SHOWN = [
-    (DIRECT_CONTRAST, "correct"),
-    (PRIMARY_CONTRAST, "gap"),
-    (VALIDITY, "correct"),
-    (TRANSFER, "correct"),
-]
+_MOST_PANELS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +54,7 @@ def compare(runs: Sequence[RunResults]) -> list[Compared]:
 def _all_but_seed(manifest: Manifest, experiment: ExperimentResults) -> str:
     """A key that replicates share."""
     settings = defining_settings(manifest.recipe) | {"seed": None}
-    design = experiment.record.model_dump(include={"trials", "batch_size", "items_sha256", "plan"})
+    design = experiment.record.model_dump(include={"trials", "batch_size", "items_sha256", "plan", "design"})
     design["estimator"] = experiment.estimator
     return json.dumps([settings, manifest.corpus.sha256, experiment.name, design], sort_keys=True)
 
@@ -91,18 +84,20 @@ def comparison_section(compared: Sequence[Compared]) -> Section:
     ]
     if pools:
         caveats.append("A pool's intervals allow for the variation between its seeds, so two give wide ones.")
-    shown = [
-        (contrast, target)
-        for contrast, target in _SHOWN
-        if any(each.results.has(contrast, target, "net_pmi") for each in compared)
+    headlines = [
+        (quantity.contrast, quantity.target)
+        for each in compared
+        for quantity in each.results.presentation.headline
+        if each.results.has(*quantity)
     ]
+    shown = list(dict.fromkeys(headlines))
     # A pool speaks for its replicates.
     summarised = [each for each in compared if not any(each.is_replicate_in(pool) for pool in pools)]
     return Section(
         title="Comparison",
         findings=[finding for each in summarised for finding in _findings(each)],
         caveats=caveats,
-        figures=[_figure(compared, summarised, shown)] if shown else [],
+        figures=[_figure(compared, summarised, shown[:_MOST_PANELS])] if shown else [],
         tables=[_last_table(compared, shown), _design_table(compared)] if shown else [],
     )
 
@@ -111,7 +106,7 @@ def _findings(compared: Compared) -> Iterator[Finding]:
     who = compared.label
     if compared.is_pool:
         who += f" ({counted(len(compared.runs), 'replicate')})"
-    for contrast in (PRIMARY_CONTRAST, VALIDITY, TRANSFER):
+    for contrast in compared.results.presentation.trends:
         if finding := verdict_finding(compared.results, contrast):
             yield replace(finding, claim=f"{who}. {finding.claim}")
 
@@ -136,7 +131,7 @@ def _figure(
                         curve["step"], curve["estimate"], color=style["color"], linewidth=0.6, alpha=0.6
                     )
         zero_line(axes)
-        axes.set_title(arrow(contrast) + (", gap" if target == "gap" else ""))
+        axes.set_title(arrow(contrast) + ("" if target == "correct" else f", {target}"))
     panels[0].set_ylabel(UNITS["net_pmi"])
     add_legend(figure)
     add_footnote(figure, "; ".join(dict.fromkeys(describe_design(each.results) for each in banded)))
@@ -149,7 +144,9 @@ def _last_table(compared: Sequence[Compared], shown: list[tuple[str, str]]) -> T
     def cell(results: ExperimentResults, contrast: str, target: str) -> str:
         curve = results.curve(contrast, target, "net_pmi")
         trend = pick(results.trends, contrast, target, "net_pmi")
-        verdict = f", {trend['verdict'].iloc[0]}" if len(trend) and target == main_target(contrast) else ""
+        verdict = (
+            f", {trend['verdict'].iloc[0]}" if len(trend) and target == results.main_target(contrast) else ""
+        )
         return with_interval(curve.iloc[-1]) + verdict if len(curve) else ""
 
     rows = []

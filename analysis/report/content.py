@@ -76,7 +76,7 @@ def counted(number: int, noun: str) -> str:
 
 def arrow(contrast: str) -> str:
     """A contrast as it is printed: "super>sub" with an arrow."""
-    return contrast.replace(">", " \N{RIGHTWARDS ARROW} ")
+    return contrast.replace(">", " \N{RIGHTWARDS ARROW} ", 1)
 
 
 def describe_steps(steps: list[int]) -> str:

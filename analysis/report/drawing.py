@@ -1,14 +1,14 @@
 """The look that all figures share."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, ScalarFormatter
 
 # Colours that stay apart for colour-blind readers.
 BLUE, ORANGE, GREEN = "#0072b2", "#d55e00", "#00806a"
@@ -19,6 +19,8 @@ TARGET_STYLES: dict[str, dict[str, Any]] = {
     "correct": {"color": BLUE, "marker": "o", "label": "correct object"},
     "control": {"color": ORANGE, "marker": "s", "label": "control"},
     "gap": {"color": GREEN, "marker": "D", "label": "gap (correct minus control)"},
+    "swapped": {"color": PALETTE[3], "marker": "v", "label": "a partner's object"},
+    "specific": {"color": "#1d2329", "marker": "P", "label": "specific effect (own minus partner's)"},
 }
 UNITS = {
     "prior_logp": "prior log-probability (nats)",
@@ -59,6 +61,35 @@ def plot_band(axes: Axes, curve: pd.DataFrame, style: Mapping[str, Any], x: str 
         axes.vlines(places, curve["low"], curve["high"], color=color, alpha=0.3, linewidth=8)
     else:
         axes.fill_between(places, curve["low"], curve["high"], color=color, alpha=0.17, linewidth=0)
+
+
+def dot_grid(columns: int, most_rows: int) -> tuple[Figure, list[Axes]]:
+    """As `grid`, for one row of `plot_dots`."""
+    figure, panels = grid(rows=1, columns=columns, share_x=False)
+    figure.set_figheight(min(1.85 + 0.35 * max(most_rows, 3), 30))
+    return figure, panels
+
+
+def plot_dots(
+    axes: Axes,
+    series: Sequence[tuple[pd.DataFrame, Mapping[str, Any]]],
+    by: str,
+    labels: Mapping[str, str],
+    measure: str,
+) -> None:
+    """A row for each value of the column `by` that has a label, with a dot and a bar from each series."""
+    names = list(labels)
+    for number, (table, style) in enumerate(series):
+        rows = table[table[by].isin(names)]
+        offset = 0.24 * (number - (len(series) - 1) / 2)  # from the middle of the row
+        heights = [names.index(name) + offset for name in rows[by]]
+        axes.plot(rows["estimate"], heights, linestyle="", markersize=4, **style)
+        axes.hlines(heights, rows["low"], rows["high"], color=style["color"], alpha=0.3, linewidth=5)
+    axes.set_yticks(range(len(names)), list(labels.values()))
+    axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=UNITS[measure])
+    axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter=ScalarFormatter())
+    if measure != "prior_logp":
+        axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
 
 
 def zero_line(axes: Axes) -> None:

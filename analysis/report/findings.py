@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
+from analysis.designs.catalogue import INHERITANCE
 from analysis.report.content import (
     Finding,
+    Table,
     counted,
     describe_steps,
     excludes_zero,
@@ -14,17 +17,9 @@ from analysis.report.content import (
 )
 from analysis.report.levels import level_findings
 from analysis.report.results import ExperimentResults, pick
-from analysis.stats.measures import PRIMARY_CONTRAST, TRANSFER, VALIDITY, main_target
 from analysis.stats.trends import Periods
-from analysis.store.columns import FEWEST_CLASSES, KINDS, MASK, TRANSFER_PREMISES
-from analysis.store.plan import describe_range
-
-# The contrasts whose trend is put into words, and what a sentence calls each.
-_TRENDING = {
-    PRIMARY_CONTRAST: "the effect of a class's fact on its members (the primary contrast)",
-    VALIDITY: "the advantage of a valid premise (validity)",
-    TRANSFER: "class-specific transfer",
-}
+from analysis.store.columns import FEWEST_CLASSES, MASK
+from analysis.store.plan import describe_range, premise_rows
 
 
 def experiment_findings(results: ExperimentResults) -> Iterator[Finding]:
@@ -33,7 +28,7 @@ def experiment_findings(results: ExperimentResults) -> Iterator[Finding]:
         evidence = "Adam has no moments yet, so an update there says nothing about pre-training."
         yield Finding("Only the untrained model has been probed.", evidence)
         return
-    for contrast in _TRENDING:
+    for contrast in results.presentation.trends:
         if finding := verdict_finding(results, contrast):
             yield finding
     if results.repeated_model:
@@ -49,10 +44,10 @@ def experiment_findings(results: ExperimentResults) -> Iterator[Finding]:
 
 def verdict_finding(results: ExperimentResults, contrast: str) -> Finding | None:
     """Whether a contrast's net PMI changes over pre-training. None if it has no trend."""
-    found = pick(results.trends, contrast, main_target(contrast), "net_pmi")
+    found = pick(results.trends, contrast, results.main_target(contrast), "net_pmi")
     if found.empty:
         return None
-    row, subject = found.iloc[0], _TRENDING[contrast]
+    row, subject = found.iloc[0], results.presentation.trends[contrast]
     margin = np.format_float_positional(row["margin"], precision=2, fractional=False, trim="-")
     claim = {
         "improves": f"Over pre-training, {subject} improves.",
@@ -64,7 +59,7 @@ def verdict_finding(results: ExperimentResults, contrast: str) -> Finding | None
         f"Late ({describe_steps(results.periods.late)}) minus early "
         f"({describe_steps(results.periods.early)}) is {with_interval(row)} nats."
     )
-    if contrast == PRIMARY_CONTRAST:
+    if contrast == results.design.primary_contrast():
         evidence += f" Flat means an interval within ±{margin}, 5% of a premise's late effect on itself."
         evidence += _trend_note(results)
     elif excludes_zero(row):
@@ -89,44 +84,61 @@ def _trend_note(results: ExperimentResults) -> str:
 def caveats(results: ExperimentResults) -> list[str]:
     """What limits the experiment's claims, a sentence or two each."""
     last = results.last
-    classes, backgrounds = last["category"].nunique(), last["background"].nunique()
+    groups, backgrounds = last["category"].nunique(), last["background"].nunique()
     notes = []
     if results.is_partial:
         notes.append(f"Only some of the trials at step {results.last_step:,} have been made.")
-    if classes < FEWEST_CLASSES:
-        notes.append(
-            f"There are no intervals: they need {FEWEST_CLASSES} classes, and the items have {classes}."
-        )
+    needed = counted(FEWEST_CLASSES, results.presentation.group)
+    if groups < FEWEST_CLASSES:
+        notes.append(f"There are no intervals: they need {needed}, and the items have {groups}.")
     elif results.estimates["low"].isna().any():
-        notes.append("Some estimates have no interval, because all their items have the same object.")
+        notes.append(f"Some estimates have no interval: their items have one object, or fewer than {needed}.")
     if backgrounds == 1:
         notes.append("There is one background, so the intervals hold for that background only.")
-    if results.record.facts["rules"] == "paper":
+    if results.record.facts["rules"] == "paper" and results.design.filled_by == INHERITANCE:
         is_a = last.loc[last["relation"] == "is a", "item"].nunique()
         notes.append(
             "Under the paper's rules trials are filled at random, so one item's premise can teach another's "
             f'object or control. And {is_a:,} items are "is a" facts, '
             "whose sub and class prompts are one sentence."
         )
-    in_transfer = last.loc[last["premise"].isin(TRANSFER_PREMISES), "item"].nunique()
-    lacking = last["item"].nunique() - in_transfer
-    if results.record.trials["transfer"] and lacking and not results.is_partial:
-        notes.append(
-            f"Transfer leaves out {counted(lacking, 'item')}, for lack of an unrelated class or a novel "
-            "object, or because a class has over facts.per_class."
-        )
+    if not results.is_partial:
+        notes += _items_left_out(results)
     unranked = last.loc[last["prior_rank"].isna(), "item"].nunique()
     if unranked:
         notes.append(f"An object of several pieces has no rank, which concerns {counted(unranked, 'item')}.")
-    priors = last.loc[(last["hypothesis"] == "sub") & (last["target"] == "correct"), "prior_logp"]
-    median = np.exp(priors.median())
+    primary = results.design.terms().get(results.design.primary_contrast())
+    is_primary = last["hypothesis"] == primary[0].probe if primary else False
+    median = np.exp(last.loc[is_primary & (last["target"] == "correct"), "prior_logp"].median())
     if median > 0.5:
         notes.append(
-            f"A member's true object already has a median probability of {median:.0%} {results.at_last}. "
-            "That leaves its PMI little room, so a decline may only be this ceiling."
+            f"{results.presentation.known_object} already has a median probability of {median:.0%} "
+            f"{results.at_last}. That leaves its PMI little room, so a decline may only be this ceiling."
         )
-    notes += _model_caveats(results)
-    return [*notes, "A gap controls the object, not the subject. So no gap shows inference by itself."]
+    is_causal = results.record.released and results.record.released.objective == "causal"
+    after_object = pd.Series(last["prompt"].unique()).astype(str).str.rpartition(MASK)[2]
+    if is_causal and (unread := after_object.str.contains(r"\w").sum()):
+        notes.append(
+            f"A causal model ignores what follows the object, which concerns {counted(unread, 'prompt')}."
+        )
+    return [*notes, *_model_caveats(results), *results.presentation.caveats]
+
+
+def _items_left_out(results: ExperimentResults) -> Iterator[str]:
+    last = results.last
+    for contrast, why in results.presentation.left_out.items():
+        arms = [term.arm for term in results.design.terms()[contrast]]
+        lacking = last["item"].nunique() - last.loc[last["premise"].isin(arms), "item"].nunique()
+        if results.record.trials[contrast] and lacking:
+            yield f"{contrast.capitalize()} leaves out {counted(lacking, 'item')}, {why}."
+    asked = last[["target", "trial", "item", "hypothesis"]].drop_duplicates()
+    own, swapped = (asked[asked["target"] == target] for target in ("correct", "swapped"))
+    if 0 < len(swapped) < len(own):
+        yield (
+            f"An item had no partner {counted(len(own) - len(swapped), 'time')} of the "
+            f"{len(own):,} that it was "
+            "asked a probe in a trial. Those have no specific effect."
+        )
 
 
 def _model_caveats(results: ExperimentResults) -> Iterator[str]:
@@ -159,24 +171,33 @@ def _model_caveats(results: ExperimentResults) -> Iterator[str]:
 
 def describe_design(results: ExperimentResults) -> str:
     """The items, batch and rate in one line. An effect's size depends on them, so each result carries it."""
-    last = results.last
-    sizes = last.groupby("trial")["item"].nunique()
-    fewest = f"{sizes.min()} to " if sizes.min() < sizes.max() else ""
+    last, trials = results.last, results.record.trials
+    numbers = set(last["trial"].unique())
+    fewest, most = premise_rows(trial for trial in results.record.plan if trial.number in numbers)
     model = f"{file_name(results.models[0].name)}, " if len(results.models) == 1 else ""
     return (
         f"{model}{counted(last['item'].nunique(), 'item')} "
-        f"of {counted(last['category'].nunique(), 'class')}, "
-        f"{counted(len(sizes), 'trial')} on {counted(last['background'].nunique(), 'background')}, "
-        f"{fewest}{counted(sizes.max(), 'premise')} in a batch of {describe_range(*results.batch_rows)}, "
-        f"rate {results.record.trials['learning_rate']:g}, "
+        f"of {counted(last['category'].nunique(), results.presentation.group)}, "
+        f"{counted(len(numbers), 'trial')} on {counted(last['background'].nunique(), 'background')}, "
+        f"{f'{fewest} to ' if fewest < most else ''}{counted(most, 'premise')}"
+        f"{', learnt whole,' if trials.get('loss') == 'sentence' else ''} "
+        f"in a batch of {describe_range(*results.batch_rows)}, rate {trials['learning_rate']:g}, "
         f"{' and '.join(results.estimates['optimizer_state'].unique())} optimizer state"
         f"{' (old estimator)' if results.estimator == 'sampled' else ''}"
     )
 
 
-def example(results: ExperimentResults) -> dict[str, tuple[str, str]]:
-    """The first item's statements by kind, each with its correct object and with its control."""
-    rows = results.last[results.last["hypothesis"].isin(KINDS)]
-    rows = rows[rows["item"] == rows["item"].min()]
-    said = {(row.hypothesis, row.target): row.prompt.replace(MASK, row.object) for row in rows.itertuples()}
-    return {kind: (said[kind, "correct"], said[kind, "control"]) for kind, _ in said}
+def example(results: ExperimentResults) -> Table:
+    """The first item's probes in its first trial, with each object that was scored."""
+    rows = results.last[results.last["item"] == results.last["item"].min()]
+    rows = rows[(rows["trial"] == rows["trial"].min()) & (rows["sentence"] == 0)]
+    said = {
+        (row.hypothesis, row.target): row.prompt.replace(MASK, f"[{row.object}]") for row in rows.itertuples()
+    }
+    probes, targets = (list(dict.fromkeys(names)) for names in zip(*said, strict=True))
+    return Table(
+        "An item's probes",
+        "Square brackets mark the object, whose log-probability is scored.",
+        ["Probe", *(target.capitalize() for target in targets)],
+        [[probe, *(said.get((probe, target), "") for target in targets)] for probe in probes],
+    )

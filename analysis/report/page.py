@@ -13,9 +13,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from analysis.report.content import ReportFigure, Section
+from analysis.report.content import ReportFigure, Section, Table
 from analysis.store.atomic import replacing
-from analysis.store.spreadsheet import write_csv
+from analysis.store.spreadsheet import write_table_csv
 
 _LISTING = ".written"  # the names of the files that the report wrote itself
 
@@ -26,8 +26,8 @@ class Page:
     summary: list[Section]  # comes first, and goes to the terminal too
     details: list[Section] = field(default_factory=list)
     unfinished: Sequence[tuple[str, str]] = ()  # what is missing, and the command that supplies it
-    # By kind of statement, one item's sentence with its correct object and with its control.
-    example: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    example: Table | None = None  # one item's probes
+    terms: Mapping[str, str] = field(default_factory=dict)  # the designs' own, with their definitions
     csvs: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # by file name, without the ending
 
     @property
@@ -48,8 +48,7 @@ def write_page(page: Page, destination: Path) -> str:
     with replacing(destination) as folder:
         folder.mkdir()
         for name, table in page.csvs.items():
-            cells = table.astype(object).where(table.notna(), "").to_numpy()
-            write_csv(folder / f"{name}.csv", list(table), cells)
+            write_table_csv(folder / f"{name}.csv", table)
         files = _file_names(page.figures)
         pngs = {shown: _save(shown.figure, folder, files[shown]) for shown in page.figures}
         html = templates.get_template("report.html").render(page=page, files=files, pngs=pngs)

@@ -3,23 +3,34 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from analysis.designs.design import Design
+from analysis.report.any_design import presentation_of
+from analysis.report.content import arrow
 from analysis.report.finetuning_results import SeriesResults, load_series
+from analysis.report.presentation import Presentation
 from analysis.stats import cooccurrence
 from analysis.stats.estimates import estimates
-from analysis.stats.measures import NEEDED_COLUMNS
+from analysis.stats.observations import design_of
 from analysis.stats.trends import Periods, judge, same_model_in_both
-from analysis.store.experiment import Estimator, ExperimentRecord, ProbedCheckpoint, probed_checkpoints
+from analysis.store.columns import WHOLE_UPDATE
+from analysis.store.experiment import (
+    Estimator,
+    ExperimentRecord,
+    ProbedCheckpoint,
+    chosen_steps,
+    probed_checkpoints,
+)
 from analysis.store.manifest import Manifest
 from analysis.store.metrics import read_metrics
 from analysis.store.parts import read_cooccurrence, read_observations
 from analysis.store.paths import ExperimentPaths, RunPaths
 from analysis.store.plan import batch_rows
 
-_COLUMNS = [*NEEDED_COLUMNS, "model", "other_category", "relation", "prompt", "optimizer_state"]
 _NO_MOMENTS = "no Adam moments yet"
 
 
@@ -37,8 +48,9 @@ class ExperimentResults:
 
     name: str
     record: ExperimentRecord
+    design: Design  # with its probes' final names
     schedule: Schedule
-    last: pd.DataFrame  # the observations at the last step
+    last: pd.DataFrame  # the observations of whole updates at the last step
     estimates: pd.DataFrame
     by_relation: pd.DataFrame  # at the last step
     cooccurrence: pd.DataFrame  # at the last step
@@ -46,6 +58,35 @@ class ExperimentResults:
     trends: pd.DataFrame
     repeated_model: tuple[int, int] | None  # an early and a late step that have the same weights
     is_partial: bool = False  # its step is a checkpoint with only some of its trials
+
+    @cached_property
+    def whole(self) -> pd.DataFrame:
+        """The estimates of whole updates, without those of parts."""
+        return self.estimates[self.estimates["part"] == WHOLE_UPDATE]
+
+    @property
+    def has_parts(self) -> bool:
+        return len(self.whole) < len(self.estimates)
+
+    @cached_property
+    def presentation(self) -> Presentation:
+        return presentation_of(self.design, self.whole)
+
+    @property
+    def contrasts(self) -> list[str]:
+        """Those that have estimates, in the design's order."""
+        estimated = set(self.whole["contrast"])
+        return [contrast for contrast in self.design.terms() if contrast in estimated]
+
+    def main_target(self, contrast: str) -> str:
+        return self.design.main_target(
+            contrast, set(self.whole.loc[self.whole["contrast"] == contrast, "target"])
+        )
+
+    def label(self, contrast: str, measure: str) -> str:
+        """A prior does not depend on the arm, so it goes by its probe's name."""
+        pairs = self.design.pairs()
+        return pairs[contrast].probe if measure == "prior_logp" and contrast in pairs else arrow(contrast)
 
     @property
     def last_step(self) -> int:
@@ -59,8 +100,7 @@ class ExperimentResults:
     @property
     def batch_rows(self) -> tuple[int, int]:
         """The fewest and the most rows in the batch of an update."""
-        premise_counts = {len(trial.items) for trial in self.record.plan}
-        return batch_rows(self.record.batch_size, self.record.trials["premises"], premise_counts)
+        return batch_rows(self.record.batch_size, self.record.trials["premises"], self.record.plan)
 
     @property
     def estimator(self) -> Estimator | None:
@@ -87,7 +127,7 @@ class ExperimentResults:
 
     def curve(self, contrast: str, target: str, measure: str) -> pd.DataFrame:
         """A row of estimates for each step."""
-        return pick(self.estimates, contrast, target, measure)
+        return pick(self.whole, contrast, target, measure)
 
     def trained_curve(self, contrast: str, target: str, measure: str) -> pd.DataFrame:
         """As `curve`, without a step 0 whose update is of another size altogether."""
@@ -153,14 +193,15 @@ def load_results(run: RunPaths) -> RunResults:
 
 
 def read_steps(run: RunPaths, paths: ExperimentPaths, steps: Sequence[int]) -> pd.DataFrame:
-    return read_observations(run, paths, steps, _COLUMNS, as_categories=True)
+    return read_observations(run, paths, steps, as_categories=True)
 
 
 def _schedule(run: RunPaths, manifest: Manifest | None, record: ExperimentRecord) -> Schedule:
     if record.released or not manifest:
-        return Schedule(list(probed_checkpoints(run, record)), [])
+        return Schedule(chosen_steps(probed_checkpoints(run, record), record), [])
     trend = manifest.recipe["trend"]
-    return Schedule(manifest.checkpoint_steps, [trend["early"], trend["late"]] if trend["early"] else [])
+    ranges = [trend["early"], trend["late"]] if trend["early"] else []
+    return Schedule(chosen_steps(manifest.checkpoint_steps, record), ranges)
 
 
 def _read_counts(paths: ExperimentPaths) -> pd.DataFrame | None:
@@ -177,12 +218,13 @@ def analyse(
 ) -> ExperimentResults:
     """Estimate everything from an experiment's observations, and from its co-occurrence `counts` if any."""
     states = observations.groupby("step")["optimizer_state"].first().astype(str)  # by step
-    last = observations[observations["step"] == states.index[-1]]
+    design = design_of(observations, record.design)
+    last = observations[(observations["step"] == states.index[-1]) & (observations["part"] == WHOLE_UPDATE)]
     by_relation = pd.concat(
-        estimates(rows).assign(relation=relation)
+        estimates(rows, design).assign(relation=relation)
         for relation, rows in last.groupby("relation", observed=True)
     )
-    table = pd.concat(estimates(rows) for _, rows in observations.groupby("step"))
+    table = pd.concat(estimates(rows, design) for _, rows in observations.groupby("step"))
     table["optimizer_state"] = table["step"].map(states)
     # Each note, and the rows that it applies to. A row gets the first that does.
     notes = {
@@ -196,16 +238,17 @@ def analyse(
     if counts is None:
         by_cooccurrence = pd.DataFrame(columns=cooccurrence.COLUMNS)
     else:
-        by_cooccurrence = cooccurrence.by_cooccurrence(last, counts)
+        by_cooccurrence = cooccurrence.by_cooccurrence(last, design, counts)
     return ExperimentResults(
         name=name,
         record=record,
+        design=design,
         schedule=schedule,
         last=last,
         estimates=table.assign(note=np.select(list(notes.values()), list(notes), "")),
         by_relation=by_relation.assign(optimizer_state=states.iloc[-1]),
         cooccurrence=by_cooccurrence.assign(step=states.index[-1], optimizer_state=states.iloc[-1]),
         periods=periods,
-        trends=judge(observations, periods).assign(optimizer_state=compared_states),
+        trends=judge(observations, design, periods).assign(optimizer_state=compared_states),
         repeated_model=same_model_in_both(observations, periods),
     )

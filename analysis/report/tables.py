@@ -5,14 +5,12 @@ from itertools import groupby
 
 import pandas as pd
 
-from analysis.report.content import Table, arrow, describe_steps, file_name, with_interval
+from analysis.designs.catalogue import INHERITANCE
+from analysis.report.content import Table, arrow, counted, describe_steps, file_name, with_interval
 from analysis.report.results import ExperimentResults, pick
-from analysis.stats.measures import CONTRASTS, PRIMARY_CONTRAST, TARGETS_AND_GAP, main_target
+from analysis.stats.measures import COLLATERAL
+from analysis.store.columns import FEWEST_CLASSES
 from analysis.store.manifest import Manifest, Start
-
-# The target and the measure of each column, and its heading.
-_VALUES = [("correct", "net_pmi"), ("control", "net_pmi"), ("gap", "net_pmi"), ("gap", "pmi")]
-_HEADINGS = ["Correct, net", "Control, net", "Gap, net", "Gap, raw"]
 
 
 def _cell(table: pd.DataFrame, contrast: str, target: str, measure: str) -> str:
@@ -21,70 +19,80 @@ def _cell(table: pd.DataFrame, contrast: str, target: str, measure: str) -> str:
     return with_interval(found.iloc[0]) if len(found) else ""
 
 
-def _cells(estimates: pd.DataFrame, contrast: str = PRIMARY_CONTRAST) -> list[str]:
-    return [_cell(estimates, contrast, *value) for value in _VALUES]
-
-
-def _contrasts_in(table: pd.DataFrame) -> list[str]:
-    return [contrast for contrast in CONTRASTS if (table["contrast"] == contrast).any()]
-
-
 def experiment_tables(results: ExperimentResults) -> Iterator[Table]:
     """The estimates by contrast, trend, checkpoint and relation, and last how the items were chosen."""
-    by_step = dict(list(results.estimates.groupby("step")))
+    by_step = dict(list(results.whole.groupby("step")))
     at_last, last = results.at_last, by_step[results.last_step]
+    primary, columns = results.design.primary_contrast(), dict(results.presentation.columns)
     state = f"The optimizer state was {last['optimizer_state'].iloc[0]}."
+    units = "In nats, with 95% intervals."
+    if (last["measure"] == COLLATERAL).any():
+        columns["Collateral"] = ("correct", COLLATERAL)
+        units += " Collateral is the arm's net change in the loss for each target of other text."
+
+    def cells(estimates: pd.DataFrame, contrast: str = primary) -> list[str]:
+        return [_cell(estimates, contrast, *value) for value in columns.values()]
+
     yield Table(
         f"PMI of every contrast {at_last}",
-        f"In nats, with 95% intervals. {state}",
-        [arrow("Premise>hypothesis"), *_HEADINGS],
-        [[arrow(contrast), *_cells(last, contrast)] for contrast in _contrasts_in(last)],
+        f"{units} {state}",
+        [arrow("Premise>hypothesis"), *columns],
+        [[arrow(contrast), *cells(last, contrast)] for contrast in results.contrasts],
     )
     if not results.trends.empty:
         yield _trend_table(results)
     if len(by_step) > 1:
         yield Table(
-            f"{arrow(PRIMARY_CONTRAST).capitalize()}, by checkpoint",
+            f"{arrow(primary).capitalize()}, by checkpoint",
             "* Step 0 is left out of trends. With saved state it is left out of the figures of PMI and rank "
             "too: Adam has no moments yet, so its update is a sign step of another size altogether.",
-            ["Step", "Optimizer state", *_HEADINGS],
+            ["Step", "Optimizer state", *columns],
             [
-                [f"{step:,}{'' if step else ' *'}", rows["optimizer_state"].iloc[0], *_cells(rows)]
+                [f"{step:,}{'' if step else ' *'}", rows["optimizer_state"].iloc[0], *cells(rows)]
                 for step, rows in by_step.items()
             ],
         )
-    yield Table(
-        f"{arrow(PRIMARY_CONTRAST).capitalize()}, by relation, {at_last}",
-        f"A relation with fewer than five classes, or with a single object, has no interval. {state}",
-        ["Relation", "Items", *_HEADINGS],
-        [
-            [name, f"{rows['items'].max():,}", *_cells(rows)]
-            for name, rows in results.by_relation.groupby("relation")
-        ],
-    )
+    if (results.by_relation["relation"] != "").any():
+        needed = counted(FEWEST_CLASSES, results.presentation.group)
+        yield Table(
+            f"{arrow(primary).capitalize()}, by relation, {at_last}",
+            f"A relation with fewer than {needed}, or with a single object, has no interval. {state}",
+            ["Relation", "Items", *columns],
+            [
+                [name, f"{rows['items'].max():,}", *cells(rows)]
+                for name, rows in results.by_relation.groupby("relation")
+            ],
+        )
     facts = results.record.facts
+    how = (
+        f"under the {facts['rules']} rules"
+        if results.design.filled_by == INHERITANCE
+        else f"for the design {results.design.name}"
+    )
     yield Table(
         "How the items were chosen",
-        f"From {file_name(facts['source'])}, under the {facts['rules']} rules, with seed {facts['seed']}.",
+        f"From {file_name(facts['source'])}, {how}, with seed {facts['seed']}.",
         ["Filter", "Left"],
         [[description, f"{count:,}"] for description, count in results.record.tally],
     )
 
 
 def _trend_table(results: ExperimentResults) -> Table:
+    targets = results.trends["target"].unique().tolist()
+
     def row(contrast: str) -> list[str]:
-        changes = [_cell(results.trends, contrast, target, "net_pmi") for target in TARGETS_AND_GAP]
-        verdicts = pick(results.trends, contrast, main_target(contrast), "net_pmi")["verdict"]
-        return [arrow(contrast) + (" (primary)" if contrast == PRIMARY_CONTRAST else ""), *changes, *verdicts]
+        name = arrow(contrast) + (" (primary)" if contrast == results.design.primary_contrast() else "")
+        changes = [_cell(results.trends, contrast, target, "net_pmi") for target in targets]
+        judged = results.main_target(contrast)
+        return [name, *changes, judged, *pick(results.trends, contrast, judged, "net_pmi")["verdict"]]
 
     return Table(
         "Change in net PMI, late minus early",
         f"Late is {describe_steps(results.periods.late)}; early is {describe_steps(results.periods.early)}. "
-        "A verdict is on the gap, or for validity and transfer on the correct object. All but the primary "
-        "one share Holm's correction; the intervals are not corrected. "
+        "All verdicts but the primary one share Holm's correction; the intervals are not corrected. "
         f"The optimizer state was {results.trends['optimizer_state'].iloc[0]}.",
-        [arrow("Premise>hypothesis"), "Correct", "Control", "Gap", "Verdict"],
-        [row(contrast) for contrast in _contrasts_in(results.trends)],
+        [arrow("Premise>hypothesis"), *(target.capitalize() for target in targets), "Judged by", "Verdict"],
+        [row(contrast) for contrast in results.contrasts],
     )
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from analysis.errors import UserError
 from analysis.report import findings, tables
-from analysis.report.calibration import WORLDS, calibration_section
+from analysis.report.calibration import TRANSFER, WORLDS, calibration_section
 from analysis.report.comparison import Compared, compare, comparison_section
 from analysis.report.content import Section
 from analysis.report.cooccurrence import cooccurrence_figure, cooccurrence_findings, cooccurrence_table
@@ -18,11 +18,11 @@ from analysis.report.drawing import STYLE
 from analysis.report.figures import experiment_figures
 from analysis.report.finetuning import series_section
 from analysis.report.page import Page, is_free, write_page
+from analysis.report.parts import parts_figure, parts_table
 from analysis.report.results import ExperimentResults, RunResults, load_results
 from analysis.report.training import training_section
 from analysis.stats import cooccurrence
 from analysis.stats.estimates import INTERVAL_COLUMNS
-from analysis.stats.measures import TRANSFER
 from analysis.store.paths import RunPaths, find_run
 
 _KEYS = ["contrast", "target", "measure"]
@@ -58,8 +58,9 @@ def _write_run(results: RunResults, destination: Path) -> str:
     if results.series:
         scores = pd.concat(each.scores.assign(run=results.name, series=each.name) for each in results.series)
         csvs["finetune"] = scores[["run", "series", *scores.columns.drop(["run", "series"])]]
-    example = findings.example(results.experiments[0]) if results.experiments else {}
-    page = Page(f"the run {results.name}", summary, details, results.unfinished, example, csvs)
+    example = findings.example(results.experiments[0]) if results.experiments else None
+    terms = {term: text for each in results.experiments for term, text in each.presentation.terms.items()}
+    page = Page(f"the run {results.name}", summary, details, results.unfinished, example, terms, csvs)
     return write_page(page, destination)
 
 
@@ -70,6 +71,9 @@ def _experiment_sections(results: ExperimentResults, is_only: bool) -> tuple[Sec
     said = list(findings.experiment_findings(results))
     figures = list(experiment_figures(results))
     listed = list(tables.experiment_tables(results))
+    if results.has_parts and not results.is_untrained:
+        figures.append(parts_figure(results))
+        listed.insert(1, parts_table(results))
     if len(results.cooccurrence) and not results.is_untrained:
         said += cooccurrence_findings(results)
         figures.append(cooccurrence_figure(results))
@@ -97,7 +101,8 @@ def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
         ]
         filled = [part for part in parts if len(part)]
         table = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()
-        csvs[name] = table.reindex(columns=["run", "experiment", *columns, *_DESIGN_COLUMNS])
+        later = ["part"] if name == "estimates" else []  # after the released ones, which keep their places
+        csvs[name] = table.reindex(columns=["run", "experiment", *columns, *_DESIGN_COLUMNS, *later])
     return csvs
 
 

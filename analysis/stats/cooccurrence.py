@@ -6,8 +6,10 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
+from analysis.designs.design import Design
 from analysis.stats.intervals import Clusters, Interval
-from analysis.stats.measures import PRIMARY_CONTRAST, measure_rows
+from analysis.stats.measures import measure_rows
+from analysis.store.columns import WHOLE_UPDATE
 
 SLOPE, ADJUSTED_SLOPE = "slope", "slope at equal frequency"
 COLUMNS = ["pair", "measure", "statistic", "sentences", "estimate", "low", "high", "items"]
@@ -15,14 +17,14 @@ COLUMNS = ["pair", "measure", "statistic", "sentences", "estimate", "low", "high
 _MEASURES = ("prior_logp", "net_pmi")
 
 
-def by_cooccurrence(observations: pd.DataFrame, counts: pd.DataFrame) -> pd.DataFrame:
-    """Means in bins and slopes, as `COLUMNS`, for the correct sub-statement after the super-statement.
+def by_cooccurrence(observations: pd.DataFrame, design: Design, counts: pd.DataFrame) -> pd.DataFrame:
+    """Means in bins and slopes, as `COLUMNS`, for the correct object in the design's primary contrast.
 
     `counts` has a row for each `item`, with how many sentences hold its words, alone and in pairs.
     """
-    rows = measure_rows(observations)
-    is_primary = (rows["contrast"] == PRIMARY_CONTRAST) & (rows["target"] == "correct")
-    rows = rows[is_primary].merge(counts, on="item")
+    rows = measure_rows(observations, design)
+    is_primary = (rows["contrast"] == design.primary_contrast()) & (rows["target"] == "correct")
+    rows = rows[is_primary & (rows["part"] == WHOLE_UPDATE)].merge(counts, on="item")
     if rows.empty:
         return pd.DataFrame([], columns=COLUMNS)
     table = []

@@ -6,30 +6,44 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
+from analysis.designs.catalogue import DesignLike
 from analysis.stats.intervals import Clusters
-from analysis.stats.measures import MEASURES, measure_rows
+from analysis.stats.measures import COLLATERAL, MEASURES, measure_rows
+from analysis.stats.observations import design_of
 
 INTERVAL_COLUMNS = ["estimate", "low", "high", "items"]
 
 
-def estimates(observations: pd.DataFrame) -> pd.DataFrame:
-    """One row for each step, contrast, target and measure: `estimate`, `low`, `high` and `items`.
+def estimates(observations: pd.DataFrame, design: DesignLike | None = None) -> pd.DataFrame:
+    """One row for each step, contrast, target, measure and part: `estimate`, `low`, `high` and `items`.
 
-    `low` and `high` are NaN with fewer than five classes.
+    `low` and `high` are NaN with fewer than five groups. `design` is a built-in one's name or a YAML file.
+    Without it, the table's own is used, or else the built-in one that has its arms.
     """
-    return summarize(measure_rows(observations), ["step", "contrast", "target"]).drop(columns="p_value")
+    rows = measure_rows(observations, design_of(observations, design))
+    table = summarize(rows, ["step", "part", "contrast", "target"], [*MEASURES, COLLATERAL])
+    return table[["step", "contrast", "target", "measure", *INTERVAL_COLUMNS, "part"]]
 
 
-def summarize(rows: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+def summarize(rows: pd.DataFrame, by: Sequence[str], measures: Sequence[str] = MEASURES) -> pd.DataFrame:
     """From `measure_rows`, a row for each group of `by` and each measure, with its interval and `p_value`."""
     summaries = []
     for key, group in rows.groupby(list(by), observed=True):
         whole_group = Clusters(group)
-        for measure in MEASURES:
+        for measure in measures:
             values = group[measure].to_numpy()
             is_known = ~np.isnan(values)  # An object of several pieces has no rank.
-            if is_known.any():
+            if not is_known.any():
+                continue
+            if measure == COLLATERAL:
+                clusters = _clusters_of_updates(group[is_known])
+            else:
                 clusters = whole_group if is_known.all() else Clusters(group[is_known])
-                interval = asdict(clusters.interval(values[is_known]))
-                summaries.append({**dict(zip(by, key, strict=True)), "measure": measure, **interval})
+            interval = asdict(clusters.interval(values[is_known]))
+            summaries.append({**dict(zip(by, key, strict=True)), "measure": measure, **interval})
     return pd.DataFrame(summaries, columns=[*by, "measure", *INTERVAL_COLUMNS, "p_value"])
+
+
+def _clusters_of_updates(rows: pd.DataFrame) -> Clusters:
+    """For a value that a trial's items share. Backgrounds hold whole trials, and so allow for that."""
+    return Clusters(rows if rows["background"].nunique() > 1 else rows.assign(background=rows["trial"]))

@@ -27,25 +27,38 @@ class Interval:
     p_value: float = math.nan
 
 
+def independent_interval(values: np.ndarray) -> Interval:
+    """Student's, for the mean of `values` (n,) that are independent of one another."""
+    mean, count = float(values.mean()), len(values)
+    if count < 2:
+        return Interval(mean, count)
+    half_width = float(special.stdtrit(count - 1, 1 - ALPHA / 2) * values.std(ddof=1) / math.sqrt(count))
+    return Interval(mean, count, mean - half_width, mean + half_width)
+
+
 class Clusters:
     """The groupings of a table's rows, worked out once for every measure of those rows.
 
-    The table has the columns `item`, `category`, `object` and `background`. It may have `other_category`,
-    a class that a row depends on as much as on its own, and `replicate`, the seed of the row's run.
-    Each grouping is kept as (rows,) cluster numbers, counted from 0.
+    The table has the columns `item`, `category`, `object` and `background`. It may have `replicate`, the seed
+    of the row's run, and `other_category`, a class that a row depends on as much as on its own. If it has
+    `other_object` and `trial` too, partners in a trial have one value between them.
+
+    A grouping is kept as (rows,) cluster numbers from 0, or as (roles, rows) if a row may be in two.
     """
 
     def __init__(self, rows: pd.DataFrame) -> None:
         item = pd.factorize(rows["item"])[0]
-        self._class = pd.factorize(rows["category"])[0]
-        self._object = pd.factorize(rows["object"])[0]
+        self._classes = _in_roles(rows, "category", "other_category")
+        self._objects = _in_roles(rows, "object", "other_object")
         self._background = pd.factorize(rows["background"])[0]
-        self._class_and_object = _crossed(self._class, self._object)
         self._replicate = pd.factorize(rows["replicate"])[0] if "replicate" in rows else np.zeros(1, int)
-        self._both_classes = None  # (2, rows): a row's own class and its other one, numbered alike
-        if "other_category" in rows and rows["other_category"].notna().all():
-            own, other = rows["category"].to_numpy(object), rows["other_category"].to_numpy(object)
-            self._both_classes = pd.factorize(np.concatenate([own, other]))[0].reshape(2, -1)
+        self._value = np.arange(len(rows))  # the same for rows that share one
+        if len(self._objects) == 2:
+            self._classes_and_objects = _crossed(self._classes, self._objects)
+            trial = _crossed(pd.factorize(rows["trial"])[0], self._replicate)
+            self._value = _crossed(trial, _unordered(self._classes))
+        else:
+            self._classes_and_objects = _crossed(self._classes[:1], self._objects)
         rows_per_item = np.bincount(item)
         self._items = len(rows_per_item)
         self.weights = 1 / rows_per_item[item]  # Items weigh equally, however many rows they have.
@@ -53,7 +66,7 @@ class Clusters:
     def interval(self, values: np.ndarray) -> Interval:
         """The mean over items of `values` (rows,), with its interval and two-sided p-value."""
         mean = float(np.average(values, weights=self.weights))
-        if _count(self._class) < FEWEST_CLASSES or _count(self._object) < 2:
+        if _count(self._classes[0]) < FEWEST_CLASSES or _count(self._objects[0]) < 2:
             return Interval(mean, self._items)
 
         components = self._variance_components(self.weights * (values - mean))
@@ -73,17 +86,17 @@ class Clusters:
 
         `residuals` (rows,) are the values' deviations from their mean, times the weights.
         """
-        by_class = self._class_variance(residuals)
-        by_object = self._jackknife_variance(residuals, self._object)
-        by_both = self._jackknife_variance(residuals, self._class_and_object)
+        by_class = self._variance_in_either_role(residuals, self._classes)
+        by_object = self._variance_in_either_role(residuals, self._objects)
+        by_both = self._variance_in_either_role(residuals, self._classes_and_objects)
         # The two-way estimate is a difference, which can fall below either one-way estimate by chance.
         two_way = max(by_class + by_object - by_both, by_class, by_object)
-        clusters = min(self._effective_clusters(self._class), self._effective_clusters(self._object))
+        clusters = min(self._effective_clusters(self._classes[0]), self._effective_clusters(self._objects[0]))
         components = [(two_way, max(clusters - 1, 1))]
         if _count(self._background) > 1:
             by_background = self._jackknife_variance(residuals, self._background)
             # Each row's own noise is in the first component already.
-            by_row = self._jackknife_variance(residuals, np.arange(len(residuals)))
+            by_row = self._jackknife_variance(residuals, self._value)
             components.append((max(by_background - by_row, 0), _count(self._background) - 1))
         if _count(self._replicate) > 1:
             by_seed = self._jackknife_variance(residuals, self._replicate)
@@ -95,15 +108,14 @@ class Clusters:
         cluster_weights = np.bincount(grouping, self.weights)
         return float(self._items**2 / np.square(cluster_weights).sum())
 
-    def _class_variance(self, residuals: np.ndarray) -> float:
-        """The jackknife variance over classes, with a row in both of its classes if it has two."""
-        by_own = self._jackknife_variance(residuals, self._class)
-        if self._both_classes is None:
+    def _variance_in_either_role(self, residuals: np.ndarray, roles: np.ndarray) -> float:
+        """The jackknife variance over a grouping, with a row in both of its clusters if it has two."""
+        by_own = self._jackknife_variance(residuals, roles[0])
+        if len(roles) == 1:
             return by_own
-        # Leaving a class out in either role drops every row twice, so one count of each pair comes off again.
-        by_either = self._jackknife_variance(residuals, *self._both_classes)
-        unordered_pairs = _crossed(*np.sort(self._both_classes, axis=0))
-        by_pair = self._jackknife_variance(residuals, unordered_pairs)
+        # Leaving a cluster out in either role drops every row twice, so one count of each pair comes off.
+        by_either = self._jackknife_variance(residuals, *roles)
+        by_pair = self._jackknife_variance(residuals, _unordered(roles))
         return max(by_either - by_pair, by_own)
 
     def _jackknife_variance(self, residuals: np.ndarray, *groupings: np.ndarray) -> float:
@@ -117,10 +129,24 @@ class Clusters:
         return float((len(shifts_of_mean) - 1) * shifts_of_mean.var())
 
 
+def _in_roles(rows: pd.DataFrame, own: str, other: str) -> np.ndarray:
+    """(1, rows), or (2, rows) numbered alike if every row has the column `other`. Own clusters come first."""
+    if other not in rows or rows[other].isna().any():
+        return pd.factorize(rows[own])[0][None]
+    return pd.factorize(np.concatenate([rows[own].to_numpy(object), rows[other].to_numpy(object)]))[
+        0
+    ].reshape(2, -1)
+
+
 def _count(grouping: np.ndarray) -> int:
     return grouping.max() + 1
 
 
 def _crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The grouping in which rows are together only if they are in both `first` and `second`."""
-    return pd.factorize(first * _count(second) + second)[0]
+    return pd.factorize((first * _count(second) + second).ravel())[0].reshape(first.shape)
+
+
+def _unordered(roles: np.ndarray) -> np.ndarray:
+    """The grouping by a row's two clusters, whichever is its own."""
+    return _crossed(*np.sort(roles, axis=0))

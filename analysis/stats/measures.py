@@ -2,99 +2,75 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 
+from analysis.designs.design import Design, Target
 from analysis.errors import UserError
-from analysis.store.columns import (
-    KINDS,
-    SCORING_POINTS,
-    TARGETS,
-    TRANSFER_HYPOTHESES,
-    TRANSFER_PREMISES,
-    VALIDITY_PREMISE,
-)
+from analysis.stats.observations import ITEM_IN_TRIAL, LOG_PROBABILITIES, RANKS, STATEMENT, completed
+from analysis.store.columns import WHOLE_UPDATE
 
 MEASURES = ("prior_logp", "posterior_logp", "pmi", "net_pmi", "mrr_change", "net_mrr_change")
-TARGETS_AND_GAP = (*TARGETS, "gap")
-PAIRS = tuple(f"{premise}>{hypothesis}" for premise in KINDS for hypothesis in KINDS)
-PRIMARY_CONTRAST, DIRECT_CONTRAST = "super>sub", "super>super"
-VALIDITY, TRANSFER = "validity", "transfer"
-CONTRASTS = (*PAIRS, VALIDITY, TRANSFER)
-CLUSTER_COLUMNS = ["background", "category", "object", "other_category"]
+COLLATERAL = "collateral"  # A measure of an arm's update, which no difference of targets or probes has.
+REMAINDER = "remainder"  # As a part: what the sum of the others leaves of the whole update's effect.
+TARGETS = get_args(Target)
+CLUSTER_COLUMNS = ["background", "category", "object", "other_category", "other_object"]
 
-_ITEM_IN_TRIAL = ["step", "trial", "item"]
-_LOG_PROBABILITIES = [f"{point}_logp" for point in SCORING_POINTS]
-_RANKS = [f"{point}_rank" for point in SCORING_POINTS]
-_DESIGN = [*_ITEM_IN_TRIAL, "premise", "hypothesis", "target", "background", "category", "object"]
-NEEDED_COLUMNS = [*_DESIGN, *_LOG_PROBABILITIES, *_RANKS]
-
-_NOVEL, _NOVEL_OTHER = TRANSFER_PREMISES
-_MEMBER, _OUTSIDER = TRANSFER_HYPOTHESES
-# Each contrast as a sum of (weight, premise, hypothesis), within one trial and item.
-_TERMS: dict[str, list[tuple[float, str, str]]] = {
-    **{f"{premise}>{hypothesis}": [(1, premise, hypothesis)] for premise in KINDS for hypothesis in KINDS},
-    VALIDITY: [(1, "super", "sub"), (-1, VALIDITY_PREMISE, "sub")],
-    TRANSFER: [
-        (0.5, _NOVEL, _MEMBER),
-        (-0.5, _NOVEL, _OUTSIDER),
-        (0.5, _NOVEL_OTHER, _OUTSIDER),
-        (-0.5, _NOVEL_OTHER, _MEMBER),
-    ],
-}
-_TARGET_SIGNS = {"correct": {"correct": 1}, "control": {"control": 1}, "gap": {"correct": 1, "control": -1}}
+_VALUES = list(MEASURES)
 
 
-def measure_rows(observations: pd.DataFrame) -> pd.DataFrame:
-    """A row for each replicate, step, trial, item, contrast and target, with its measures and clusters.
+def measure_rows(observations: pd.DataFrame, design: Design) -> pd.DataFrame:
+    """A row for each replicate, step, trial, item, part, contrast and target, with measures and clusters.
 
-    A contrast has a row only where all of its terms were observed. It takes its clusters from its first term,
-    which for a gap is the correct object's observation.
+    A contrast has a row only where all of its terms were observed. It takes its clusters from its first term.
     """
-    _check(observations)
-    rows = _with_measures(observations)
-    values = rows[list(MEASURES)].to_numpy()  # (observations, measures)
-    pairing_keys = rows.groupby(["replicate", *_ITEM_IN_TRIAL]).ngroup().to_numpy()
+    statements = _with_measures(completed(observations))
+    if (statements["part"] != WHOLE_UPDATE).any():
+        statements = pd.concat([statements, _remainders(statements)], ignore_index=True)
+    rows = _mean_over_sentences(_with_differences(statements))
+
+    values = rows[_VALUES].to_numpy()  # (rows, measures)
+    pairing_keys = _numbered(rows, ITEM_IN_TRIAL)
     indices_of_cell = rows.groupby(["premise", "hypothesis", "target"], observed=True).indices
     unobserved = np.empty(0, int)
+    contrasts = design.terms()
 
-    first_terms, contrast_codes, target_codes = [], [], []
-    totals: list[Any] = []
-    for contrast_code, terms in enumerate(_TERMS.values()):
-        for target_code, signs in enumerate(_TARGET_SIGNS.values()):
-            weights, indices = [], []
-            for scored_object, sign in signs.items():
-                for weight, premise, hypothesis in terms:
-                    weights.append(sign * weight)
-                    indices.append(indices_of_cell.get((premise, hypothesis, scored_object), unobserved))
-            paired = _pair(indices, pairing_keys)
+    first_terms, totals, contrast_codes, is_one_update = [], [], [], []
+    for code, terms in enumerate(contrasts.values()):
+        for target in TARGETS:
+            cells = [indices_of_cell.get((term.arm, term.probe, target), unobserved) for term in terms]
+            paired = _pair(cells, pairing_keys)
+            weighted = [term.weight * values[indices] for term, indices in zip(terms, paired, strict=True)]
             first_terms.append(paired[0])
-            totals.append(sum(weight * values[term] for weight, term in zip(weights, paired, strict=True)))
-            contrast_codes.append(np.full(len(paired[0]), contrast_code))
-            target_codes.append(np.full(len(paired[0]), target_code))
-    labels = rows[["replicate", *_ITEM_IN_TRIAL, *CLUSTER_COLUMNS]]
+            totals.append(np.sum(weighted, axis=0))
+            contrast_codes.append(np.full(len(paired[0]), code))
+            is_one_update.append(np.full(len(paired[0]), len(terms) == 1 and target == "correct"))
+    labels = rows[[*ITEM_IN_TRIAL, *CLUSTER_COLUMNS, "target", COLLATERAL]]
     table = labels.take(np.concatenate(first_terms)).reset_index(drop=True)
     return table.assign(
         **dict(zip(MEASURES, np.concatenate(totals).T, strict=True)),
-        contrast=pd.Categorical.from_codes(np.concatenate(contrast_codes), CONTRASTS),
-        target=pd.Categorical.from_codes(np.concatenate(target_codes), TARGETS_AND_GAP),
+        **{COLLATERAL: table[COLLATERAL].where(np.concatenate(is_one_update))},
+        contrast=pd.Categorical.from_codes(np.concatenate(contrast_codes), list(contrasts)),
+        target=table["target"].astype("category").cat.set_categories(TARGETS),
+        part=table["part"].astype("category").cat.set_categories(rows["part"].unique().tolist()),
     )
 
 
-def main_target(contrast: str) -> str:
-    """The target that a contrast is judged by. Validity and transfer control the subject, so need no gap."""
-    return "gap" if contrast in PAIRS else "correct"
-
-
 def _with_measures(observations: pd.DataFrame) -> pd.DataFrame:
-    """Each observation's own measures. A net one is taken against the sham update, not against the prior."""
-    prior, sham, posterior = (observations[column].astype(float) for column in _LOG_PROBABILITIES)
-    prior_mrr, sham_mrr, posterior_mrr = (1 / observations[column].astype(float) for column in _RANKS)
-    return observations[_DESIGN].assign(
-        other_category=observations.get("other_category"),
-        replicate=observations.get("replicate", 0),
+    """Each observation's own measures. A net one is taken against the sham update, not against the prior.
+
+    `object` becomes the second grouping, which a design may name in place of the object that was `scored`.
+    """
+    prior, sham, posterior = (observations[column].astype(float) for column in LOG_PROBABILITIES)
+    prior_mrr, sham_mrr, posterior_mrr = (1 / observations[column].astype(float) for column in RANKS)
+    scored, second = observations["object"], observations["second_category"]
+    return observations[[*STATEMENT, "target", "background", "category", "other_category"]].assign(
+        scored=scored,
+        object=second.astype(object).fillna(scored.astype(object)) if second.notna().any() else scored,
+        other_object=None,
+        collateral=observations[COLLATERAL].astype(float),
         prior_logp=prior,
         posterior_logp=posterior,
         pmi=posterior - prior,
@@ -104,26 +80,78 @@ def _with_measures(observations: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def _remainders(statements: pd.DataFrame) -> pd.DataFrame:
+    """For each whole update, its net PMI less that of its parts. No other measure is meant to add up."""
+    is_whole = (statements["part"] == WHOLE_UPDATE).to_numpy()
+    keys = _numbered(statements, [name for name in [*STATEMENT, "target"] if name != "part"])
+    left = np.bincount(keys, np.where(is_whole, 1, -1) * statements["net_pmi"])
+    has_parts = np.bincount(keys, ~is_whole) > 0
+    chosen = is_whole & has_parts[keys]
+    unknown = dict.fromkeys([*MEASURES, COLLATERAL], np.nan)
+    return statements[chosen].assign(**unknown | {"net_pmi": left[keys[chosen]], "part": REMAINDER})
+
+
+def _with_differences(statements: pd.DataFrame) -> pd.DataFrame:
+    """With further rows for the targets `gap` and `specific`."""
+    keys = _numbered(statements, STATEMENT)
+
+    def correct_less(target: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The differences, labelled as the correct object's rows are, and the rows that were subtracted."""
+        cells = [np.flatnonzero(statements["target"] == each) for each in ("correct", target)]
+        correct, other = (statements.take(indices) for indices in _pair(cells, keys))
+        differences = correct[_VALUES].to_numpy() - other[_VALUES].to_numpy()
+        return correct.assign(**dict(zip(MEASURES, differences.T, strict=True))), other
+
+    gaps, _ = correct_less("control")
+    tables = [statements, gaps.assign(target="gap")]
+    if (statements["target"] == "swapped").any():
+        tables.append(_specific(*correct_less("swapped")).assign(target="specific"))
+    return pd.concat([table for table in tables if len(table)] or [statements], ignore_index=True)
+
+
+def _specific(own_less_swapped: pd.DataFrame, swapped: pd.DataFrame) -> pd.DataFrame:
+    """Both partners get the mean of their two differences, in which what belongs to an object cancels."""
+    items = own_less_swapped.assign(
+        partners_object=swapped["scored"].to_numpy(), other_category=swapped["other_category"].to_numpy()
+    ).reset_index(drop=True)
+    # Partners have each other's objects, and each other's groups where the table says them.
+    own, partners = ["scored"], ["partners_object"]
+    if items["other_category"].notna().all():
+        own, partners = [*own, "category"], [*partners, "other_category"]
+    update = [name for name in STATEMENT if name != "item"]
+    places = pd.MultiIndex.from_frame(items[[*update, *own, *partners]].astype(object))
+    if not places.is_unique:
+        raise UserError("The swapped observations do not tell who is whose partner. Give other_category.")
+    partner = places.get_indexer(pd.MultiIndex.from_frame(items[[*update, *partners, *own]].astype(object)))
+    mine, theirs = items[partner >= 0], items.take(partner[partner >= 0])
+    means = (mine[_VALUES].to_numpy() + theirs[_VALUES].to_numpy()) / 2
+    return mine.drop(columns="partners_object").assign(
+        **dict(zip(MEASURES, means.T, strict=True)),
+        other_category=theirs["category"].to_numpy(),
+        other_object=theirs["object"].to_numpy(),
+    )
+
+
+def _mean_over_sentences(rows: pd.DataFrame) -> pd.DataFrame:
+    """A probe may have several sentences for an item, which then counts once, with its first's clusters."""
+    if not rows["sentence"].any():
+        return rows
+    keys = _numbered(rows, [name for name in [*STATEMENT, "target"] if name != "sentence"])
+    _, firsts = np.unique(keys, return_index=True)
+    means = rows[_VALUES].groupby(keys).mean().to_numpy()
+    return rows.take(firsts).assign(**dict(zip(MEASURES, means.T, strict=True)))
+
+
+def _numbered(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
+    """(rows,): equal for rows that agree in `columns`. The numbers follow the order of their values."""
+    return rows.groupby(columns, observed=True).ngroup().to_numpy()
+
+
 def _pair(indices_of_terms: Sequence[np.ndarray], pairing_keys: np.ndarray) -> list[np.ndarray]:
-    """Each term's observation indices, narrowed to the keys that every term has and sorted by key."""
+    """Each term's row indices, narrowed to the keys that every term has and sorted by key."""
     shared_keys = reduce(np.intersect1d, [pairing_keys[indices] for indices in indices_of_terms])
     paired = []
     for indices in indices_of_terms:
         _, positions, _ = np.intersect1d(pairing_keys[indices], shared_keys, return_indices=True)
         paired.append(indices[positions])
     return paired
-
-
-def _check(observations: pd.DataFrame) -> None:
-    missing = [column for column in NEEDED_COLUMNS if column not in observations]
-    if missing:
-        raise UserError(f"The observations have no column {missing[0]}. docs/formats.md lists the columns.")
-    if observations[_DESIGN].isna().to_numpy().any():
-        raise UserError("Some observations do not say their step, trial, item, class or object. Mend them.")
-    if not np.isfinite(observations[_LOG_PROBABILITIES].to_numpy(float)).all():
-        raise UserError("Some observations have no finite log-probability. Make them again.")
-    key = [*_ITEM_IN_TRIAL, "premise", "hypothesis", "target"]
-    if "replicate" in observations:
-        key.append("replicate")
-    if observations.duplicated(key).any():
-        raise UserError("Some observations occur twice. Analyse one experiment of one run at a time.")

@@ -8,16 +8,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from analysis.designs.catalogue import DesignLike
+from analysis.designs.design import Design
 from analysis.stats.estimates import summarize
 from analysis.stats.intervals import ALPHA
-from analysis.stats.measures import (
-    CLUSTER_COLUMNS,
-    DIRECT_CONTRAST,
-    MEASURES,
-    PRIMARY_CONTRAST,
-    main_target,
-    measure_rows,
-)
+from analysis.stats.measures import CLUSTER_COLUMNS, MEASURES, measure_rows
+from analysis.stats.observations import design_of
+from analysis.store.columns import WHOLE_UPDATE
 
 MARGIN_SHARE = 0.05
 
@@ -47,29 +44,39 @@ class Periods:
         return cls(trained[:third], trained[-third:])
 
 
-def trends(observations: pd.DataFrame, margin: float | None = None) -> pd.DataFrame:
+def trends(
+    observations: pd.DataFrame, margin: float | None = None, design: DesignLike | None = None
+) -> pd.DataFrame:
     """Late minus early for each contrast, target and measure, with an interval and a `verdict`.
 
     A change is `flat` if its interval lies within `margin` nats: by default 5% of the late direct effect.
     The table is empty if there is nothing to compare, or if an early and a late model are the same.
+    It is of whole updates. `design` is as for `estimates`.
     """
-    return judge(observations, Periods.of(observations["step"].unique()), margin).drop(columns="margin")
+    its_design = design_of(observations, design)
+    periods = Periods.of(observations["step"].unique())
+    return judge(observations, its_design, periods, margin).drop(columns="margin")
 
 
-def judge(observations: pd.DataFrame, periods: Periods, margin: float | None = None) -> pd.DataFrame:
+def judge(
+    observations: pd.DataFrame, design: Design, periods: Periods, margin: float | None = None
+) -> pd.DataFrame:
     """As `trends`, between the given periods, and with each row's `margin` as a column."""
     if same_model_in_both(observations, periods):
         periods = Periods([], [])  # A model against itself would "stay flat".
-    early = _period_means(observations, periods.early)
-    late = _period_means(observations, periods.late)
+    early = _period_means(observations, design, periods.early)
+    late = _period_means(observations, design, periods.late)
     changes = late.drop(columns=list(MEASURES)).join(late[list(MEASURES)] - early[list(MEASURES)])
     table = summarize(changes.reset_index(), ["contrast", "target"])
-    table["margin"] = _equivalence_margins(table["measure"], late.reset_index(), margin)
+    table["margin"] = _equivalence_margins(table, late.reset_index(), design.direct_contrast(), margin)
 
     # The primary contrast is one planned test. The other contrasts' main tests are corrected as a family.
     p_values = table.pop("p_value")
-    is_main = (table["measure"] == "net_pmi") & (table["target"] == table["contrast"].map(main_target))
-    is_secondary = is_main & (table["contrast"] != PRIMARY_CONTRAST) & p_values.notna()
+    main_targets = {
+        name: design.main_target(name, set(rows["target"])) for name, rows in table.groupby("contrast")
+    }
+    is_main = (table["measure"] == "net_pmi") & (table["target"] == table["contrast"].map(main_targets))
+    is_secondary = is_main & (table["contrast"] != design.primary_contrast()) & p_values.notna()
     p_values[is_secondary] = holm(p_values[is_secondary].to_numpy(float))
     is_flat = (table["low"] >= -table["margin"]) & (table["high"] <= table["margin"])
     direction = np.where(table["estimate"] > 0, "improves", "declines")
@@ -90,24 +97,35 @@ def same_model_in_both(observations: pd.DataFrame, periods: Periods) -> tuple[in
     return None
 
 
-def _period_means(observations: pd.DataFrame, steps: list[int]) -> pd.DataFrame:
+def _period_means(observations: pd.DataFrame, design: Design, steps: list[int]) -> pd.DataFrame:
     """Each measure row's mean over `steps`. A row that some step lacks is left out, to keep them paired."""
-    rows = measure_rows(observations[observations["step"].isin(steps)])
-    grouped = rows.groupby(_SAME_ACROSS_STEPS, observed=True)
+    rows = measure_rows(observations[observations["step"].isin(steps)], design)
+    grouped = rows[rows["part"] == WHOLE_UPDATE].groupby(_SAME_ACROSS_STEPS, observed=True)
     means = grouped[CLUSTER_COLUMNS].first().join(grouped[list(MEASURES)].mean())
     return means[grouped.size() == len(steps)]
 
 
-def _equivalence_margins(measures: pd.Series, late: pd.DataFrame, nats: float | None) -> np.ndarray:
-    """The largest change that counts as flat for each of `measures`: a share of the late direct effect.
+def _equivalence_margins(
+    changes: pd.DataFrame, late: pd.DataFrame, direct: str, nats: float | None
+) -> np.ndarray:
+    """The largest change that counts as flat for each row of `changes`: a share of the late direct effect.
 
-    `nats` replaces it for measures of log-probability, but not for those of rank.
+    A specific effect is held against the direct contrast's specific effect, since the raw one is many times
+    larger. `nats` replaces the margin for measures of log-probability, but not for those of rank.
     """
-    direct = late[(late["contrast"] == DIRECT_CONTRAST) & (late["target"] == "correct")]
-    direct_by_item = direct.groupby("item")[["net_pmi", "net_mrr_change"]].mean()
-    defaults = MARGIN_SHARE * direct_by_item.mean().abs()
-    is_of_rank = measures.isin(["mrr_change", "net_mrr_change"])
-    return np.where(is_of_rank, defaults["net_mrr_change"], defaults["net_pmi"] if nats is None else nats)
+
+    def share_of_direct(target: str, measure: str) -> float:
+        rows = late[(late["contrast"] == direct) & (late["target"] == target)]
+        return MARGIN_SHARE * abs(rows.groupby("item")[measure].mean().mean())
+
+    def margins(measure: str) -> np.ndarray:
+        is_specific = changes["target"] == "specific"
+        return np.where(
+            is_specific, share_of_direct("specific", measure), share_of_direct("correct", measure)
+        )
+
+    is_of_rank = changes["measure"].isin(["mrr_change", "net_mrr_change"])
+    return np.where(is_of_rank, margins("net_mrr_change"), margins("net_pmi") if nats is None else nats)
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

@@ -2,15 +2,9 @@
 
 MASK = "[MASK]"  # in a prompt, the place of the whole object
 
-# An item's statements: "A bird can fly", "A robin can fly" and "A robin is a bird".
-KINDS = ("super", "sub", "class")
-VALIDITY_PREMISE = "sibling"  # the super-statement, said of a sibling of the class
-# A new object, taught of the item's class or of an unrelated one, and asked of a member of each.
-TRANSFER_PREMISES = ("novel", "novel_other")
-TRANSFER_HYPOTHESES = ("novel_member", "novel_outsider")
-TARGETS = ("correct", "control")
 SCORING_POINTS = ("prior", "sham", "posterior")  # before the update, after the sham, after the real one
-FEWEST_CLASSES = 5  # for an interval
+FEWEST_CLASSES = 5  # or other groups, for an interval
+WHOLE_UPDATE = "all"  # as a part
 
 # cooccurrence.csv has WORD_count for each of these words, and FIRST_with_SECOND for each pair.
 COUNTED_WORDS = ("member", "category", "object", "control")
@@ -34,4 +28,16 @@ OBSERVATION_COLUMNS = {
     **{f"{point}_logp": "float64" for point in SCORING_POINTS},
     **{f"{point}_rank": "float64" for point in SCORING_POINTS},
     "other_category": "string",
+    "second_category": "string",
+    "sentence": "int64",
+    "part": "string",
+    "collateral": "float64",
+}
+# The columns that a table may lack, and what it then means.
+OBSERVATION_DEFAULTS = {
+    "other_category": None,
+    "second_category": None,
+    "sentence": 0,
+    "part": WHOLE_UPDATE,
+    "collateral": None,
 }

@@ -1,7 +1,12 @@
 """experiment.json: an experiment's settings and trials, and the checkpoints that it probes."""
 
+from collections.abc import Iterable
 from typing import Literal
 
+from pydantic import Field
+
+from analysis.designs.catalogue import INHERITANCE, built_in
+from analysis.designs.design import Design
 from analysis.errors import UserError
 from analysis.store.checkpoint import WEIGHTS_FILE, read_checkpoint_record
 from analysis.store.hashes import file_sha256
@@ -41,8 +46,9 @@ class NamedModels(Fields):
 class PlannedTrial(Fields):
     number: int
     background: int
-    items: list[int]  # rows of items.csv
+    items: list[int]  # as items.csv numbers them
     arms: list[str]
+    rows: list[int] | None = None  # of each arm's premises, unless every item has one
 
 
 def _name_the_estimator(content: Content) -> Content:
@@ -63,6 +69,13 @@ class ExperimentRecord(Record):
     parts: int  # files of observations for each checkpoint
     released: NamedModels | None  # None if it probes the run's own checkpoints
     plan: list[PlannedTrial]
+    design: Design = Field(default_factory=lambda: built_in(INHERITANCE))
+    wording_sha256: str | None = None  # of the design's file and the templates' files, if there are any
+
+    @property
+    def counts_cooccurrence(self) -> bool:
+        """A named model did not learn from its corpus, so counts in that would explain nothing."""
+        return self.design.name == INHERITANCE and not self.released
 
     def require_items(self, paths: ExperimentPaths) -> None:
         if not paths.items.is_file() or file_sha256(paths.items) != self.items_sha256:
@@ -76,15 +89,27 @@ class CooccurrenceRecord(Record):
 
 
 def probed_checkpoints(run: RunPaths, record: ExperimentRecord) -> dict[int, ProbedCheckpoint]:
-    """What an experiment probes, by step: the models that it names, or the run's checkpoints so far."""
+    """By step, the models that an experiment names, or the run's checkpoints so far.
+
+    It probes those among them that `chosen_steps` gives.
+    """
     if record.released:
         return {model.step or 0: model for model in record.released.models}
-    optimizer_state = record.trials["optimizer_state"] or "saved"
+    return own_checkpoints(run, record.trials["optimizer_state"] or "saved")
+
+
+def own_checkpoints(run: RunPaths, optimizer_state: str) -> dict[int, ProbedCheckpoint]:
     steps = run.saved_steps()
     return {
         step: _own_checkpoint(run, step, follows, optimizer_state)
         for step, follows in zip(steps, [None, *steps], strict=False)
     }
+
+
+def chosen_steps(steps: Iterable[int], record: ExperimentRecord) -> list[int]:
+    """Those of `steps` that the setting trials.checkpoints asks for."""
+    wanted = record.trials.get("checkpoints")
+    return [step for step in steps if not wanted or step in wanted]
 
 
 def _own_checkpoint(run: RunPaths, step: int, follows: int | None, optimizer_state: str) -> ProbedCheckpoint:

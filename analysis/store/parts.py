@@ -9,9 +9,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from analysis.designs.catalogue import ATTRIBUTE
 from analysis.errors import UserError
 from analysis.store.atomic import replacing
-from analysis.store.columns import OBSERVATION_COLUMNS
+from analysis.store.columns import OBSERVATION_COLUMNS, OBSERVATION_DEFAULTS
 from analysis.store.experiment import CooccurrenceRecord, ExperimentRecord, probed_checkpoints
 from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths, RunPaths
@@ -59,11 +60,13 @@ def read_observations(
     as_categories: bool = False,
 ) -> pd.DataFrame:
     """A table of the observations at `steps`, or at every step. Text takes less memory `as_categories`."""
-    parts = PartReader(run, experiment).read_all(steps or experiment.started_steps(), columns)
-    table = pa.concat_tables(parts).select(columns)
+    reader = PartReader(run, experiment)
+    table = pa.concat_tables(reader.read_all(steps or experiment.started_steps(), columns)).select(columns)
     if not as_categories:
         table = table.cast(pa.schema((name, OBSERVATION_COLUMNS[name]) for name in columns))
-    return table.to_pandas()
+    observations = table.to_pandas()
+    observations.attrs[ATTRIBUTE] = reader.design.model_dump_json()
+    return observations
 
 
 class PartReader:
@@ -72,6 +75,7 @@ class PartReader:
     def __init__(self, run: RunPaths, experiment: ExperimentPaths) -> None:
         self._experiment = experiment
         self._record = ExperimentRecord.read(experiment.record)
+        self.design = self._record.design
         self._checkpoints = probed_checkpoints(run, self._record)
         self._planned = [{trial.number for trial in part} for part in split_into_parts(self._record.plan)]
 
@@ -101,13 +105,24 @@ class PartReader:
 
     def _parse(self, path: Path, columns: list[str]) -> tuple[pa.Table, PartRecord]:
         try:
-            with pq.ParquetFile(path, read_dictionary=_TEXT_COLUMNS, page_checksum_verification=True) as file:
+            text_columns = [name for name in _TEXT_COLUMNS if name in pq.read_schema(path).names]
+            with pq.ParquetFile(path, read_dictionary=text_columns, page_checksum_verification=True) as file:
                 metadata = file.schema_arrow.metadata or {}
                 content: dict[str, Any] = {name.decode(): value.decode() for name, value in metadata.items()}
                 part = PartRecord.from_content(content | {VERSION: int(content[VERSION])}, path)
-                return file.read(columns).select(columns), part
+                return _with_defaults(file.read(columns), columns).select(columns), part
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
             raise _refusal(self._experiment, path, f"is damaged ({' '.join(str(error).split())})") from error
+
+
+def _with_defaults(table: pa.Table, columns: Sequence[str]) -> pa.Table:
+    """The first release's parts lack the later columns."""
+    for name in columns:
+        if name not in table.column_names:
+            kind = pa.type_for_alias(OBSERVATION_COLUMNS[name])
+            values = pa.repeat(pa.scalar(OBSERVATION_DEFAULTS[name], kind), len(table))
+            table = table.append_column(name, values.dictionary_encode() if name in _TEXT_COLUMNS else values)
+    return table
 
 
 def read_cooccurrence(experiment: ExperimentPaths) -> bytes | None:

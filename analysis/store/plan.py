@@ -1,7 +1,7 @@
 """What follows from an experiment's plan: which trials each part holds, and how large their batches are."""
 
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import Protocol, TypeVar
 
@@ -28,13 +28,27 @@ def split_into_parts(trials: Iterable[_Trial]) -> list[list[_Trial]]:
     return parts
 
 
-def batch_rows(batch_size: int, most_premises: int, premise_counts: Collection[int]) -> tuple[int, int]:
-    """The fewest and the most rows in a trial's batch, given how many premises each trial has.
+class _HasPremises(Protocol):
+    @property
+    def items(self) -> list[int]: ...
+
+    @property
+    def rows(self) -> list[int] | None: ...
+
+
+def premise_rows(trials: Iterable[_HasPremises]) -> tuple[int, int]:
+    """The fewest and the most rows of premises in an update."""
+    counts = [count for trial in trials for count in trial.rows or [len(trial.items)]]
+    return min(counts), max(counts)
+
+
+def batch_rows(batch_size: int, most_premises: int, trials: Iterable[_HasPremises]) -> tuple[int, int]:
+    """The fewest and the most rows in the batch of an update.
 
     The background always leaves room for `most_premises`, so only a full trial has `batch_size` rows.
     """
-    background = batch_size - most_premises
-    return background + min(premise_counts), background + max(premise_counts)
+    fewest, most = premise_rows(trials)
+    return batch_size - most_premises + fewest, batch_size - most_premises + most
 
 
 def describe_range(fewest: int, most: int) -> str:

@@ -5,9 +5,12 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from analysis.store.atomic import replacing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Text that already starts with apostrophes gets one more, so that reading can always take one off.
 _NEEDS_GUARD = re.compile(r"'*[=+\-@\t\r]")
@@ -19,6 +22,10 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header)
         writer.writerows(map(_cell, row) for row in rows)
+
+
+def write_table_csv(path: Path, table: "pd.DataFrame") -> None:
+    write_csv(path, list(table), table.astype(object).where(table.notna(), "").to_numpy())
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

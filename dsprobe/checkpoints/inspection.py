@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerBase
 from analysis.errors import UserError
 from analysis.store.experiment import ProbedCheckpoint
 from dsprobe.checkpoints.behaviour import require_sound_behaviour
-from dsprobe.checkpoints.named import NamedModel
+from dsprobe.checkpoints.named import LoadedCheckpoint, NamedModel
 from dsprobe.checkpoints.ordering import ALONE, in_order
 from dsprobe.checkpoints.training_state import SavedOptimizer
 from dsprobe.corpus.tokenizer import Vocabulary
@@ -25,6 +25,27 @@ class InspectedModels:
     objective: Objective
     tokenizer: PreTrainedTokenizerBase
     embedding_rows: int | None  # if a model has fewer than the tokenizer has tokens
+    longest_input: int  # the tokens in a row that all can read
+
+
+@dataclass(frozen=True)
+class OpenedModel:
+    checkpoint: ProbedCheckpoint
+    loaded: LoadedCheckpoint
+    objective: Objective
+    tokenizer: PreTrainedTokenizerBase
+    vocabulary: Vocabulary  # of the tokens that it has embeddings for
+
+
+def open_checked(name: str, recipe: Recipe) -> OpenedModel:
+    """One model, with the checks of `inspect_models`, for work that needs no series."""
+    named = NamedModel(name)
+    objective, tokenizer = named.objective(), _tokenizer(named, recipe)
+    checkpoint, loaded = _open(named, recipe)
+    _require_room(named, loaded.model, tokenizer, recipe)
+    vocabulary = Vocabulary.of(tokenizer).within(embedding_rows(loaded.model))
+    require_sound_behaviour(name, loaded.model, objective, vocabulary, recipe.training.length)
+    return OpenedModel(checkpoint, loaded, objective, tokenizer, vocabulary)
 
 
 def inspect_models(names: Sequence[str], recipe: Recipe, begun: Collection[str] = ()) -> InspectedModels:
@@ -35,13 +56,15 @@ def inspect_models(names: Sequence[str], recipe: Recipe, begun: Collection[str] 
     models = [NamedModel(name) for name in dict.fromkeys(names)]
     objective, tokenizer = models[0].objective(), _tokenizer(models[0], recipe)
     vocabulary = Vocabulary.of(tokenizer)
-    checkpoints, fewest_rows = [], len(tokenizer)
+    checkpoints, fewest_rows, longest_inputs = [], len(tokenizer), []
     with progress("Checking the models", len(models)) as advance:
         for named in models:
             its_tokenizer = _tokenizer(named, recipe)
             if named.objective() != objective or its_tokenizer.vocab != tokenizer.vocab:
                 raise UserError(f"{named.name} and {names[0]} differ in kind or vocabulary. {ALONE}")
-            checkpoint, model = _open(named, recipe)
+            checkpoint, loaded = _open(named, recipe)
+            model = loaded.model
+            longest_inputs.append(longest_input(model))
             _require_room(named, model, tokenizer, recipe)
             fewest_rows = min(fewest_rows, embedding_rows(model))
             if checkpoint.sha256 not in begun:
@@ -50,16 +73,15 @@ def inspect_models(names: Sequence[str], recipe: Recipe, begun: Collection[str] 
                 readable = vocabulary.within(fewest_rows)
                 require_sound_behaviour(named.name, model, objective, readable, recipe.training.length)
             checkpoints.append(checkpoint)
-            del model  # before the next is loaded
+            del model, loaded  # before the next is loaded
             advance(1, named.name)
     ordered = in_order(checkpoints, begun)
     _warn_of_duplicates(ordered)
-    return InspectedModels(
-        ordered, objective, tokenizer, fewest_rows if fewest_rows < len(tokenizer) else None
-    )
+    too_few_rows = fewest_rows if fewest_rows < len(tokenizer) else None
+    return InspectedModels(ordered, objective, tokenizer, too_few_rows, min(longest_inputs))
 
 
-def _open(named: NamedModel, recipe: Recipe) -> tuple[ProbedCheckpoint, Any]:
+def _open(named: NamedModel, recipe: Recipe) -> tuple[ProbedCheckpoint, LoadedCheckpoint]:
     """Its entry in the experiment's list, and the model itself."""
     step, wanted_state = named.step(), recipe.trials.optimizer_state
     loaded = named.load(step or 0, with_optimizer=wanted_state in (None, "saved"))
@@ -76,7 +98,7 @@ def _open(named: NamedModel, recipe: Recipe) -> tuple[ProbedCheckpoint, Any]:
         sha256=loaded.tensors_sha256(),
         batch_size=named.training_batch_size(),
     )
-    return checkpoint, loaded.model
+    return checkpoint, loaded
 
 
 def _tokenizer(named: NamedModel, recipe: Recipe) -> PreTrainedTokenizerBase:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from analysis.store.checkpoint import CheckpointRecord
 from analysis.store.paths import CHECKPOINT_RECORD
 from dsprobe.checkpoints import trainer, zero
 from dsprobe.checkpoints.own import load_checkpoint
-from dsprobe.checkpoints.training_state import SavedOptimizer, tensors_sha256
+from dsprobe.checkpoints.training_state import SavedOptimizer, initial_state, tensors_sha256
 from dsprobe.model.bert import drawing_weights
 from dsprobe.model.pretrained import open_config, open_model
 from dsprobe.objectives.catalogue import objective_of_model
@@ -41,6 +41,10 @@ class LoadedCheckpoint:
     @cached_property
     def weights_sha256(self) -> str:
         return tensors_sha256(dict(self.model.named_parameters()))
+
+    def optimizer(self, step: int) -> SavedOptimizer:
+        """The saved one, or else a fresh Adam with the recipe's settings."""
+        return self.saved or SavedOptimizer(replace(initial_state(self.model), step=step), settings={})
 
     def tensors_sha256(self) -> str:
         """What a named model is known by, whatever its files' format: its weights and any moments."""

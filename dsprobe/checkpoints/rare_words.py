@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dsprobe.model.encoder import to_device
 from dsprobe.model.logits import word_logits
-from dsprobe.model.parameters import trained_parameters
+from dsprobe.model.parts import word_parameters
 from dsprobe.model.pretrained import embedding_rows
 from dsprobe.objectives.batches import NO_LABEL, Batch
 from dsprobe.objectives.gradients import rows_at_once
@@ -62,11 +62,6 @@ def smooth_rare_words(model: Any, squares: dict[str, Tensor], counts: WordCounts
 
 def _with_a_row_for_each_word(model: Any, squares: dict[str, Tensor]) -> Iterator[Tensor]:
     """Views of shape (vocabulary, width): of the input embeddings, the output layer and its bias."""
-    vocabulary = embedding_rows(model)
-    embeddings = set(model.get_input_embeddings().parameters())
-    body = set(model.base_model.parameters()) if model.base_model is not model else set()
-    for name, parameter in trained_parameters(model).items():
-        # A layer of the body may be as wide as the vocabulary by chance.
-        if (parameter in embeddings or parameter not in body) and vocabulary in parameter.shape:
-            by_word = squares[name].movedim(parameter.shape.index(vocabulary), 0)
-            yield by_word if by_word.ndim > 1 else by_word[:, None]
+    for name, axis in word_parameters(model).items():
+        by_word = squares[name].movedim(axis, 0)
+        yield by_word if by_word.ndim > 1 else by_word[:, None]

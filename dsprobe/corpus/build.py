@@ -16,7 +16,7 @@ from analysis.store.tokens import TokenStoreRecord
 from dsprobe.corpus.encode import Encoder, encode_documents
 from dsprobe.corpus.first_release import SentenceBySentenceEncoder
 from dsprobe.corpus.sentences import Splitter, english_punkt, line_splitter, train_punkt, train_splitter
-from dsprobe.corpus.sources import Source, has_text_files, reader_stamp, sample_text
+from dsprobe.corpus.sources import Identities, Source, has_text_files, reader_stamp, sample_text
 from dsprobe.corpus.store import RECORD, TOKENIZER, TokenStore, write_arrays
 from dsprobe.corpus.tokenizer import plain_backend
 from dsprobe.runtime.console import Advance, progress, say
@@ -33,22 +33,29 @@ def make_store(
     reusable_stores: Iterable[Path],
 ) -> None:
     """Tokenize the sources into `folder`, or link to the files of a store that was made from the same."""
-    stores = list(_readable_stores(reusable_stores))
+    stores = list(readable_stores(reusable_stores))
     known = [identity for store in stores for identity in store.record.sources]
     identities = [source.identity(known) for source in sources]
-    inputs = json_sha256(
-        {
-            "sources": [identity["content"] for identity in identities],
-            "settings": as_stored(settings, without={"sources", "held_out"}),
-            "tokenizer": plain_backend(tokenizer).to_str(),
-            **reader_stamp(sources[0]),
-        }
-    )
+    inputs = inputs_sha256(sources, settings, tokenizer, identities)
     same = next((store for store in stores if store.record.inputs_sha256 == inputs), None)
     if same is None:
         _build(folder, sources, settings, tokenizer, {"inputs_sha256": inputs, "sources": identities})
     elif same.folder.resolve() != folder.resolve():
         reuse_store(same.folder, folder)
+
+
+def inputs_sha256(
+    sources: Sequence[Source], settings: CorpusSettings, tokenizer: PreTrainedTokenizerBase, known: Identities
+) -> str:
+    """Of all that decides a store's tokens. A file that is among the `known` is not read again."""
+    return json_sha256(
+        {
+            "sources": [source.identity(known)["content"] for source in sources],
+            "settings": as_stored(settings, without={"sources", "held_out"}),
+            "tokenizer": plain_backend(tokenizer).to_str(),
+            **reader_stamp(sources[0]),
+        }
+    )
 
 
 def reuse_store(existing: Path, folder: Path) -> None:
@@ -58,7 +65,7 @@ def reuse_store(existing: Path, folder: Path) -> None:
         shutil.copytree(existing, draft, copy_function=_link, ignore=shutil.ignore_patterns(".*"))
 
 
-def _readable_stores(folders: Iterable[Path]) -> Iterator[TokenStore]:
+def readable_stores(folders: Iterable[Path]) -> Iterator[TokenStore]:
     for folder in folders:
         with suppress(UserError, OSError):
             yield TokenStore.open(folder)

@@ -58,7 +58,7 @@ class Encoder:
         # A "[SEP]" in the corpus is text. The flag does not survive the trip to a worker.
         self.tokenizer.encode_special_tokens = True
         tokens: list[int] = []
-        word_starts: list[bool] = []
+        starts: list[bool] = []
         sentence_lengths, document_ends, hashes = [], [0], []
         unknown_sentences = 0
         for piece, sentences in zip(pieces, self._encoded_sentences(pieces), strict=True):
@@ -68,14 +68,14 @@ class Encoder:
                     unknown_sentences += 1
                     continue
                 tokens += ids
-                word_starts += _word_starts(word_ids)
+                starts += word_starts(word_ids)
                 sentence_lengths.append(len(ids))
             if piece.document_hash is not None:
                 document_ends.append(len(sentence_lengths))
                 hashes.append(piece.document_hash)
         return EncodedChunk(
             np.array(tokens, np.int64),
-            np.array(word_starts, bool),
+            np.array(starts, bool),
             np.array(sentence_lengths, np.int64),
             np.diff(document_ends),
             np.frombuffer(b"".join(hashes), "<u8"),
@@ -107,7 +107,7 @@ def _token_bounds(offsets: list[tuple[int, int]], before: str, sentences: list[s
     return [first, *(bisect.bisect_right(token_ends, end) for end in ends)]
 
 
-def _word_starts(word_ids: list[int]) -> list[bool]:
+def word_starts(word_ids: list[int]) -> list[bool]:
     """For each token, whether it belongs to another word than the token before it."""
     return [word != previous for previous, word in itertools.pairwise([-1, *word_ids])]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from analysis.store.spreadsheet import read_csv, write_csv
+from analysis.store.spreadsheet import read_csv
 
 IS_A = "is a"
 HAS_A = "has a"
@@ -119,15 +119,12 @@ class FactSet:
     origin: Literal["leap-of-thought", "world", "table"]
 
 
-def write_items(path: Path, items: Sequence[Item], columns: Sequence[str] = COLUMNS) -> None:
-    """A CSV file with a row for each item, numbered from 0 in the column `item`."""
-    # Without this, resuming an experiment from before that column would change its items.csv and its hash.
-    if not any(item.class_template for item in items):
-        columns = [column for column in columns if column != "class_template"]
-    rows = ([number, *(getattr(item, column) for column in columns)] for number, item in enumerate(items))
-    write_csv(path, ["item", *columns], rows)
+def stored_columns(items: Sequence[Item]) -> list[str]:
+    """The first release had no class_template, and items that need none are stored as it stored them."""
+    needs_it = any(item.class_template for item in items)
+    return [column for column in COLUMNS if needs_it or column != "class_template"]
 
 
 def read_items(path: Path) -> list[Item]:
-    """What `write_items` wrote. A column that the file lacks is empty."""
+    """From the items.csv of an experiment. A column that the file lacks is empty."""
     return [Item(*(row.get(column, "") for column in COLUMNS)) for row in read_csv(path)]

@@ -5,14 +5,16 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from dsprobe.inputs.cells import Row, is_blank
+from dsprobe.inputs.cells import Grid, Row, is_blank
 from dsprobe.inputs.delimited import read_delimited
-from dsprobe.inputs.headers import rows_under
+from dsprobe.inputs.headers import Header, rows_under
 from dsprobe.inputs.table_limits import check_rows, count_rows, outermost_objects, table_lines
 from dsprobe.inputs.text import kind_of, read_json_lines, read_opening, read_parquet_rows, read_text
 from dsprobe.runtime.errors import UserError, first_line
 
-__all__ = ["Row", "read_table"]
+__all__ = ["Row", "read_table", "table_columns"]
+
+_OF_RECORDS = (".json", ".jsonl", ".ndjson", ".parquet")
 
 
 def read_table(path: Path, known_columns: Collection[str]) -> list[Row]:
@@ -20,21 +22,32 @@ def read_table(path: Path, known_columns: Collection[str]) -> list[Row]:
     return [row for row in _rows(path, known_columns) if not all(map(is_blank, row.cells.values()))]
 
 
+def table_columns(path: Path, known_columns: Collection[str]) -> Collection[str]:
+    """The names in its header, or the keys of its first record. Empty if it has neither."""
+    if kind_of(path) in _OF_RECORDS:
+        return next((row.cells for row in _rows(path, known_columns) if row.cells), ())
+    header, _ = _header_and_grid(path, known_columns)
+    return header.names
+
+
 def _rows(path: Path, known: Collection[str]) -> Iterator[Row]:
+    if kind_of(path) not in _OF_RECORDS:
+        return rows_under(path, *_header_and_grid(path, known), known)
+    if kind_of(path) == ".parquet":
+        return _parquet_rows(path)
+    return _json_array_rows(path) if read_opening(path).startswith("[") else _json_lines_rows(path)
+
+
+def _header_and_grid(path: Path, known: Collection[str]) -> tuple[Header, Grid]:
     match kind_of(path):
-        case ".json" | ".jsonl" | ".ndjson":
-            return _json_array_rows(path) if read_opening(path).startswith("[") else _json_lines_rows(path)
-        case ".parquet":
-            return _parquet_rows(path)
         case ".xlsx":
             from dsprobe.inputs.workbooks import read_workbook  # openpyxl is slow to import.
 
-            header, grid = read_workbook(path, known)
+            return read_workbook(path, known)
         case ".xls" | ".ods" | ".numbers":
             raise UserError(f"{path} is in a format that dsprobe does not read. Save it as .xlsx or CSV.")
         case _:
-            header, grid = read_delimited(path, known)
-    return rows_under(path, header, grid, known)
+            return read_delimited(path, known)
 
 
 def _json_lines_rows(path: Path) -> Iterator[Row]:

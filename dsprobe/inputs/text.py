@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import math
+import re
 import sys
 import zipfile
 import zlib
@@ -34,6 +35,7 @@ OPENING_BYTES = 1_000_000  # from which a streamed file takes its encoding
 # In order of preference. Only the last needs judging, since nearly any bytes are valid in it.
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
 _MOST_CHAOS = 0.3  # charset_normalizer's measure: dense French has 0.2, and Russian read as Western over 1
+_BYTES_WITH_KEYS = 200_000  # more than a first record of any set that is read
 _GZIP_MAGIC = b"\x1f\x8b"
 _READING_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ZstdError)
 
@@ -60,6 +62,13 @@ def read_opening(path: Path) -> str:
     opening = _opening_bytes(path)
     text = opening.decode(_encoding_of(opening) or "utf_8", "replace")
     return text.removeprefix("\ufeff").lstrip()[:1000]
+
+
+def read_first_json_keys(path: Path) -> set[str]:
+    """The keys, at any depth, in the opening of a JSON file. They tell a public data set from a table."""
+    opening = _opening_bytes(path)
+    text = opening[:_BYTES_WITH_KEYS].decode(_encoding_of(opening) or "utf_8", "replace")
+    return set(re.findall(r'(?<!\\)"(\w+)"\s*:', text))
 
 
 def read_bounded_lines(path: Path, longest_line: int | None = None) -> Iterator[Line]:

@@ -1,17 +1,22 @@
 """A trial in tokens: what each arm teaches, and what is scored after it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-from dsprobe.facts.cloze import Cloze, ClozeEncoder
-from dsprobe.facts.items import Item
-from dsprobe.facts.wording import Statement, statement
+from analysis.designs.design import Design, TrialKind
+from dsprobe.corpus.corpus import Corpus
+from dsprobe.facts.cloze import Cloze
+from dsprobe.intervene.partners import find_partners, swappable
 from dsprobe.intervene.plan import Trial
 from dsprobe.model.scoring import ScoringBatch
-from dsprobe.objectives.batches import Batch
-from dsprobe.objectives.objective import Objective
+from dsprobe.objectives.batches import Batch, joined
+from dsprobe.questions.encoder import SentenceEncoder
+from dsprobe.questions.sentences import Sentence
+from dsprobe.questions.worded import RELATION, WordedItem
 from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.seeds import generator
+from dsprobe.settings.recipe import TrialSettings
 
 
 @dataclass(frozen=True)
@@ -21,42 +26,102 @@ class EncodedTrial:
     statements: list[dict[str, Any]]  # for each that is scored, its columns in the observations
     scoring: ScoringBatch
 
-    @classmethod
-    def of(cls, trial: Trial, items: Sequence[Item], objective: Objective, encoder: ClozeEncoder) -> Self:
-        def said(kind: str) -> list[Statement]:
-            return [statement(items[number], kind, encoder.rules) for number in trial.items]
 
-        premises = {
-            arm: objective.premise_batch(
-                [_cloze(each, "correct", encoder) for each in said(arm)], encoder.tokenizer
-            )
-            for arm in trial.arms
-        }
-        statements, clozes = [], []
-        for hypothesis in trial.hypotheses:
-            for number, each in zip(trial.items, said(hypothesis), strict=True):
-                item = items[number]
-                about = {
-                    "trial": trial.number,
-                    "background": trial.background,
-                    "item": number,
-                    "category": item.category,
-                    "other_category": item.other_category if trial.is_transfer else None,
-                    "relation": item.relation,
-                    "hypothesis": hypothesis,
-                    "prompt": each.frame.prompt,
-                }
-                statements += [
-                    about | {"target": target, "object": word} for target, word in each.objects.items()
-                ]
-                clozes += [_cloze(each, target, encoder) for target in each.objects]
-        return cls(trial, premises, statements, objective.scoring_batch(clozes, encoder.tokenizer))
+@dataclass(frozen=True)
+class TrialEncoder:
+    design: Design
+    items: Sequence[WordedItem]
+    settings: TrialSettings
+    sentences: SentenceEncoder
+    corpus: Corpus  # Passages are masked as its rows are.
 
+    def encode(self, trial: Trial) -> EncodedTrial:
+        premises = {arm: self._premise_batch(trial, arm) for arm in trial.arms}
+        statements, clozes = zip(*self._statements(trial), strict=True)
+        scoring = self.sentences.objective.scoring_batch(clozes, self.sentences.tokenizer)
+        return EncodedTrial(trial, premises, list(statements), scoring)
 
-def _cloze(said: Statement, target: str, encoder: ClozeEncoder) -> Cloze:
-    if not (cloze := encoder.cloze(said.frame, said.objects[target])):
-        raise UserError(
-            f'"{said.frame.filled(said.objects[target])}" cannot be scored: the tokenizer does not know its '
-            "object, or joins it to a neighbouring word. Take that fact out, and start anew with --name."
+    def nominal_targets(self) -> int:
+        """What the rows that are kept for premises add to the loss's denominator, in every arm and the sham.
+
+        An object counts as one target. If anything is learnt whole, each row counts as a row of text.
+        """
+        premises = (each for item in self.items for taught in item.premises.values() for each in taught)
+        if not any(map(self.sentences.is_learnt_whole, premises)):
+            return self.settings.premises
+        return round(self.settings.premises * self.sentences.objective.targets_in_a_row(self.corpus))
+
+    def _premise_batch(self, trial: Trial, arm: str) -> Batch:
+        objective, batches, clozes = self.sentences.objective, [], []
+        for number in trial.items:
+            for premise in self.items[number].premises[arm]:
+                if not self.sentences.is_learnt_whole(premise):
+                    clozes.append(self._cloze(premise, premise.object))
+                    continue
+                # Arms that teach the same passage mask it alike, so that masks are not their difference.
+                random = generator("passage", self.settings.seed, trial.number, number, premise.text)
+                batches.append(
+                    objective.passage_batch(self.sentences.passage_rows(premise.text), self.corpus, random)
+                )
+        if clozes:
+            batches.insert(0, objective.premise_batch(clozes, self.sentences.tokenizer))
+        return joined(batches, self.corpus.vocabulary.pad)
+
+    def _statements(self, trial: Trial) -> Iterator[tuple[dict[str, Any], Cloze]]:
+        """Each object of each sentence of each item's probes, with its columns in the observations."""
+        probes = dict.fromkeys(probe for number in trial.items for probe in self.items[number].questions)
+        kind = next(
+            kind for kind in self.design.with_probes(probes).trial_kinds if trial.arms[0] in kind.arms
         )
-    return cloze
+        # One order for all probes, so that those with the same objects have the same partners.
+        order = generator("partners", self.settings.seed, trial.number).permutation(trial.items).tolist()
+        shuffled = {number: self.items[number] for number in order}
+        for probe in kind.probes:
+            partners = (
+                find_partners(shuffled, probe, self.design, self.sentences) if self.design.specific else {}
+            )
+            for number in trial.items:
+                about = self._about(trial, kind, number) | {"hypothesis": probe}
+                for columns, cloze in self._objects(number, probe, partners.get(number)):
+                    yield about | columns, cloze
+
+    def _about(self, trial: Trial, kind: TrialKind, number: int) -> dict[str, Any]:
+        item = self.items[number]
+        group, second_group = item.groups(self.design, number)
+        return {
+            "trial": trial.number,
+            "background": trial.background,
+            "item": number,
+            "category": group,
+            "other_category": item.cell(kind.other_group) or None,
+            "second_category": second_group,
+            "relation": item.cell(RELATION),
+        }
+
+    def _objects(
+        self, number: int, probe: str, partner: int | None
+    ) -> Iterator[tuple[dict[str, Any], Cloze]]:
+        questions = self.items[number].questions.get(probe, [])
+        theirs = [] if partner is None else self.items[partner].questions[probe]
+        swaps = swappable(questions, theirs, self.sentences)
+        for place, question in enumerate(questions):
+            sentence = question.sentence
+            scored: list[dict[str, Any]] = [{"target": "correct", "object": sentence.object}]
+            if question.control:
+                scored.append({"target": "control", "object": question.control})
+            if partner is not None and place in swaps:
+                group, _ = self.items[partner].groups(self.design, partner)
+                scored.append(
+                    {"target": "swapped", "object": theirs[place].sentence.object, "other_category": group}
+                )
+            for columns in scored:
+                yield (
+                    columns | {"sentence": place, "prompt": sentence.frame.prompt},
+                    self._cloze(sentence, columns["object"]),
+                )
+
+    def _cloze(self, sentence: Sentence, word: str) -> Cloze:
+        if not (cloze := self.sentences.cloze(sentence, word)):
+            fault = self.sentences.object_fault(sentence, word)
+            raise UserError(f"{sentence} cannot be scored: {fault}. Then start anew with --name.")
+        return cloze

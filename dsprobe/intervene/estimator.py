@@ -49,6 +49,14 @@ class StateEstimator:
         visited = {each for step in estimated for each in self._remembered(step)}
         return self._experiment.settings.estimation_batches * sum(map(self._batch_size, visited))
 
+    def most_rows_drawn(self) -> int:
+        """By any one checkpoint. All draw their rows in the same order."""
+        checkpoints = self._series.checkpoints
+        sizes = [
+            self._batch_size(step) for step in checkpoints if checkpoints[step].optimizer_state == "estimated"
+        ]
+        return self._experiment.settings.estimation_batches * max(sizes, default=0)
+
     def _remembered(self, step: int) -> list[int]:
         if self._experiment.estimator == "sampled":
             return [step]

@@ -5,18 +5,26 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Self
 
+from analysis.designs.catalogue import INHERITANCE
+from analysis.designs.design import Design
+from analysis.errors import UserError
 from analysis.store.experiment import Estimator, ExperimentRecord, NamedModels, PlannedTrial
 from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths
 from analysis.store.plan import split_into_parts
-from dsprobe.facts.items import Item, read_items, write_items
-from dsprobe.intervene.encoding import EncodedTrial
+from dsprobe.intervene.encoding import EncodedTrial, TrialEncoder
 from dsprobe.intervene.plan import Trial
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.sampling import BatchSampler
+from dsprobe.questions.encoder import SentenceEncoder
+from dsprobe.questions.selection import word_items
+from dsprobe.questions.table import ItemRows, read_stored_table, write_table
 from dsprobe.runs.manifest import package_versions
-from dsprobe.settings.recipe import FactSettings, TrialSettings
+from dsprobe.runtime.console import say
+from dsprobe.settings.recipe import FactSettings, Recipe, TrialSettings
 from dsprobe.settings.stored import as_stored, from_stored
+
+_COLLATERAL_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -25,10 +33,12 @@ class Experiment:
     settings: TrialSettings
     batch_size: int
     estimator: Estimator
-    items: list[Item]
+    design: Design
+    items: list[ItemRows]
     trials: list[Trial]
     tally: list[tuple[str, int]]  # each filter of the facts, and how many it left
-    source_sha256: str | None  # of the facts, if they are a file
+    source_sha256: str | None  # of the facts, if they are a file or a folder
+    wording_sha256: str | None  # of the design's file and the templates' files, if there are any
     named_models: NamedModels | None  # None if it probes the run's own checkpoints
 
     @classmethod
@@ -44,10 +54,12 @@ class Experiment:
             settings=from_stored(TrialSettings, record.trials, paths.record),
             batch_size=record.batch_size,
             estimator=record.estimator,
-            items=read_items(paths.items),
+            design=record.design,
+            items=read_stored_table(paths.items),
             trials=[Trial(**trial.model_dump()) for trial in record.plan],
             tally=record.tally,
             source_sha256=record.source_sha256,
+            wording_sha256=record.wording_sha256,
             named_models=record.released,
         )
 
@@ -56,7 +68,7 @@ class Experiment:
             paths.record.unlink(missing_ok=True)
             paths.cooccurrence_record.unlink(missing_ok=True)
             shutil.rmtree(paths.receipts, ignore_errors=True)
-            write_items(paths.items, self.items)
+            write_table(paths.items, self.items)
         ExperimentRecord(
             facts=as_stored(self.facts),
             trials=as_stored(self.settings),
@@ -64,6 +76,8 @@ class Experiment:
             estimator=self.estimator,
             tally=self.tally,
             source_sha256=self.source_sha256,
+            wording_sha256=self.wording_sha256,
+            design=self.design,
             items_sha256=file_sha256(paths.items),
             packages=package_versions(),
             parts=len(self.parts),
@@ -74,14 +88,40 @@ class Experiment:
     def background_rows(self, sampler: BatchSampler, number: int) -> Batch:
         return sampler.background_batch(self.settings.seed, number, self.batch_size - self.settings.premises)
 
-    def encoded_parts(self, sampler: BatchSampler) -> list[list[EncodedTrial]]:
-        objective = sampler.objective
-        encoder = objective.cloze_encoder(sampler.corpus.tokenizer, self.facts.rules)
-        return [
-            [EncodedTrial.of(trial, self.items, objective, encoder) for trial in part] for part in self.parts
-        ]
+    def encoder(self, sampler: BatchSampler, recipe: Recipe) -> TrialEncoder:
+        """`recipe` is that of the models, and gives the length of a row."""
+        own_recipe = recipe.model_copy(update={"facts": self.facts, "trials": self.settings})
+        sentences = SentenceEncoder(sampler.objective, sampler.corpus.tokenizer, own_recipe)
+        items = word_items(self.design, self.items, self.facts, self.settings)
+        return TrialEncoder(self.design, items, self.settings, sentences, sampler.corpus)
+
+    def encoded_parts(self, encoder: TrialEncoder) -> list[list[EncodedTrial]]:
+        return [list(map(encoder.encode, part)) for part in self.parts]
 
     @cached_property
     def parts(self) -> list[list[Trial]]:
         """The trials of each file of observations. Those of one part share a background."""
         return split_into_parts(self.trials)
+
+
+def require_background(recipe: Recipe) -> None:
+    if recipe.trials.premises >= recipe.trial_batch_size:
+        raise UserError(
+            f"{recipe.trials.premises} premises leave no background in a batch of "
+            f"{recipe.trial_batch_size}. Lower trials.premises or raise trials.batch_size."
+        )
+
+
+def collateral_batch(
+    design: Design, settings: TrialSettings, sampler: BatchSampler, background_rows: int, estimation_rows: int
+) -> Batch | None:
+    """The other text, if there is any, given how many rows the backgrounds and the estimation draw."""
+    rows = settings.collateral_rows
+    if rows is None:
+        rows = 0 if design.name == INHERITANCE else _COLLATERAL_ROWS
+    if not rows:
+        return None
+    batch = sampler.undrawn_batch(settings.seed, rows, background_rows, estimation_rows)
+    if not batch:
+        say("There is no collateral loss, since the updates draw every row of the corpus. Give a larger one.")
+    return batch

@@ -4,18 +4,31 @@ import json
 import shlex
 from pathlib import Path
 
+from analysis.designs.catalogue import INHERITANCE
 from dsprobe.corpus.tokenizer import open_tokenizer
 from dsprobe.facts import own_table
-from dsprobe.facts.items import write_items
-from dsprobe.facts.selection import select_items
+from dsprobe.facts.items import Tally
 from dsprobe.objectives.catalogue import objective_of_tokenizer
+from dsprobe.questions.encoder import SentenceEncoder
+from dsprobe.questions.selection import select, word_items
+from dsprobe.questions.table import write_table
 from dsprobe.runtime.console import say
-from dsprobe.runtime.errors import UserError
-from dsprobe.settings.options import RunOptions
+from dsprobe.settings.options import RunOptions, require_csv_name
 from dsprobe.settings.recipe import Recipe
 
+_MOST_REMARKS = 10
 
-def command_to_check(recipe: Recipe, tokenizer: str) -> str:
+
+def announce(tally: Tally, recipe: Recipe, tokenizer: str) -> None:
+    """The first remarks, the command that lists them all, and the counts."""
+    for remark in tally.remarks[:_MOST_REMARKS]:
+        say(remark)
+    if len(tally.remarks) > _MOST_REMARKS:
+        say(f"`{_command_to_check(recipe, tokenizer)}` lists {len(tally.remarks) - _MOST_REMARKS:,} more.")
+    say(f"Facts: {tally}.")
+
+
+def _command_to_check(recipe: Recipe, tokenizer: str) -> str:
     """The `dsprobe facts` command that makes the same remarks as an experiment with this recipe."""
     changed = recipe.facts.model_dump(exclude={"source"}, exclude_defaults=True)
     assignments = [f"facts.{name}={_as_typed(value)}" for name, value in changed.items()]
@@ -32,21 +45,25 @@ def _as_typed(value: object) -> str:
 def check_facts(options: RunOptions, out: Path | None) -> None:
     """Print every remark and count. `out` gets the items, with every word that was drawn for them."""
     recipe = options.apply_to(Recipe())
-    if out and (out.suffix.lower() != ".csv" or out.is_dir()):
-        raise UserError(f"--out {out} is not a CSV file's name. End it in .csv.")
-    if out and out.resolve() == Path(recipe.facts.source).expanduser().resolve():
-        raise UserError(
-            f"--out would overwrite {out} and lose the rows that are left out. Name another file."
-        )
+    require_csv_name(out, recipe.facts)
     tokenizer = open_tokenizer(recipe.model.tokenizer, "Give --tokenizer a hub model or a folder.")
-    encoder = objective_of_tokenizer(tokenizer).cloze_encoder(tokenizer, recipe.facts.rules)
-    selection = select_items(recipe.facts, encoder, recipe.trials.transfer)
+    encoder = SentenceEncoder(
+        objective_of_tokenizer(tokenizer), tokenizer, recipe, tokenizer.model_max_length
+    )
+    selection = select(recipe, encoder)
     for remark in selection.tally.remarks:
         say(remark)
     for description, count in selection.tally.steps:
         say(f"{count:>8,}  {description}")
-    items = selection.items
-    say(f"{len(items):,} item(s) of {len({item.category for item in items}):,} class(es) can be probed.")
+    design, items = selection.design, selection.items
+    if design.name == INHERITANCE:
+        groups = f"{len({row.cells['category'] for (row,) in items}):,} class(es)"
+    else:
+        worded = enumerate(word_items(design, items, recipe.facts, recipe.trials))
+        groups = (
+            f"{len({item.groups(design, number)[0] for number, item in worded}):,} group(s) of {design.name}"
+        )
+    say(f"{len(items):,} item(s) of {groups} can be probed.")
     if out:
-        write_items(out, items, own_table.COLUMNS)
+        write_table(out, items, own_table.COLUMNS if design.filled_by == INHERITANCE else None)
         say(f"They are in {out}")

@@ -28,20 +28,22 @@ def forecast(
     trials = [trial for part in parts for trial in part]
     typical = sorted(trials, key=lambda trial: len(trial.scoring.prompts))[len(trials) // 2]
     sample = experiment.background_rows(series.sampler, 0)[: rows_at_once(runner.model)]
-    background = runner.background(0, sample, nominal_premises=1)
+    background = runner.background(0, sample, nominal_targets=1)
 
     def update() -> None:
         with runner.updated(background, next(iter(typical.premises.values()))):
             pass
 
     update()  # The first is slow: it allocates.
-    seconds_an_update = _timed(update)
+    seconds_an_update = _timed(update) + _timed(runner.loss_on_other_text)
     seconds_a_prompt = _timed(lambda: runner.score(typical)) / len(typical.scoring.prompts)
-    seconds_a_row = _timed(lambda: runner.background(0, sample, nominal_premises=1)) / len(sample)
+    seconds_a_row = _timed(lambda: runner.background(0, sample, nominal_targets=1)) / len(sample)
 
-    # A part has one sham. A trial is scored before any update, after the sham, and after each arm.
+    # A part has one sham. A trial is scored before any update, after the sham, and after each arm
+    # and each of its parts.
     updates = len(parts) + sum(len(trial.premises) for trial in trials)
-    prompts = sum((2 + len(trial.premises)) * len(trial.scoring.prompts) for trial in trials)
+    scorings = 1 + len(runner.parts)
+    prompts = sum((2 + scorings * len(trial.premises)) * len(trial.scoring.prompts) for trial in trials)
     rows = sum(_background_rows(experiment, of_step.values()) for of_step in work.values())
     rows += estimator.rows_of_text(list(work))
     return timedelta(

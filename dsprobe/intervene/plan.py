@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from analysis.store.columns import KINDS, TRANSFER_HYPOTHESES, TRANSFER_PREMISES, VALIDITY_PREMISE
-from dsprobe.facts.items import Item
+from analysis.designs.design import Design, TrialKind
+from dsprobe.questions.sentences import Sentence
+from dsprobe.questions.worded import RELATION, WordedItem
 from dsprobe.runtime.seeds import generator
 from dsprobe.settings.recipe import Rules, TrialSettings
 
@@ -23,18 +24,8 @@ class Trial:
     number: int
     background: int
     items: list[int]  # positions in the experiment's list of items
-    arms: list[str]  # the kinds of premise, each taught by its own update
-
-    @property
-    def is_transfer(self) -> bool:
-        return self.arms == list(TRANSFER_PREMISES)
-
-    @property
-    def hypotheses(self) -> Sequence[str]:
-        """The kinds of statement that are scored after each arm."""
-        if self.is_transfer:
-            return TRANSFER_HYPOTHESES
-        return [kind for kind in KINDS if kind in self.arms]
+    arms: list[str]  # each taught by its own update
+    rows: list[int] | None = None  # of each arm's premises, unless every item has one
 
 
 @dataclass(frozen=True)
@@ -46,35 +37,40 @@ class _Words:
 
     claimed: frozenset[str | int]
     controls: frozenset[str | int]
+    rows: int  # that it takes of the batch, in its longest arm
 
 
-def plan_trials(items: Sequence[Item], settings: TrialSettings, rules: Rules) -> list[Trial]:
-    """Every trial of an experiment, numbered from 0.
+def plan_trials(
+    design: Design,
+    items: Sequence[WordedItem],
+    settings: TrialSettings,
+    rules: Rules,
+    row_count: Callable[[Sequence[Sentence]], int] = len,
+) -> list[Trial]:
+    """Every trial of an experiment, numbered from 0. `row_count` says how many rows some premises take.
 
-    Items with no class statement have trials of their own, without that arm. So has transfer, whose trials
-    come last. Both reuse the backgrounds, and change no other result.
+    Items share a trial only if they have the same arms, and the same relation where they are to swap objects.
+    Every such set of items reuses the backgrounds, and changes no other's result.
     """
     trials: list[Trial] = []
-
-    def add_trials(words: dict[int, _Words], arms: Sequence[str], seed_key: str) -> None:
-        if not words:
-            return
-        for background, numbers in _deal(words, settings, generator(seed_key, settings.seed)):
-            trials.append(Trial(len(trials), background, numbers, list(arms)))
-
-    with_class, without_class, paired = {}, {}, {}
-    for number, item in enumerate(items):
-        if item.has_class_statement:
-            with_class[number] = _words(number, item, rules)
-        else:
-            without_class[number] = _words(number, item, rules)
-        if item.novel:
-            paired[number] = _transfer_words(item)
-
-    arms = [*KINDS, VALIDITY_PREMISE] if settings.validity else KINDS
-    add_trials(with_class, arms, "trials")
-    add_trials(without_class, [arm for arm in arms if arm != "class"], "trials")
-    add_trials(paired, TRANSFER_PREMISES, "transfer trials")
+    probes = (probe for item in items for probe in item.questions)
+    for kind in design.with_probes(probes).trial_kinds:
+        alike: dict[tuple[tuple[str, ...], str], dict[int, _Words]] = defaultdict(dict)
+        for number, item in enumerate(items):
+            arms = tuple(arm for arm in kind.arms if arm in item.premises)
+            if arms and not item.questions.keys().isdisjoint(kind.probes):
+                rows = max(row_count(item.premises[arm]) for arm in arms)
+                alike[arms, item.cell(RELATION) if design.specific else ""][number] = _words(
+                    number, item, kind, rules, rows
+                )
+        for arms, relation in sorted(alike, key=lambda key: (-len(key[0]), key)):
+            key = " ".join(filter(None, [kind.name, "trials", relation]))
+            for background, numbers in _deal(alike[arms, relation], settings, generator(key, settings.seed)):
+                counts = [sum(row_count(items[number].premises[arm]) for number in numbers) for arm in arms]
+                has_a_row_each = set(counts) == {len(numbers)}
+                trials.append(
+                    Trial(len(trials), background, numbers, list(arms), None if has_a_row_each else counts)
+                )
     return trials
 
 
@@ -96,30 +92,27 @@ def _deal(
     ]
 
 
-def _words(number: int, item: Item, rules: Rules) -> _Words:
-    if rules == "paper":  # Trials are filled at random, so an item only keeps out its own repeats.
-        return _Words(frozenset([number]), frozenset())
-    return _Words(
-        frozenset([item.member, item.category, item.object]), frozenset([item.sibling, item.control])
-    )
-
-
-def _transfer_words(item: Item) -> _Words:
-    claimed = [item.member, item.category, item.outsider, item.other_category, item.novel]
-    return _Words(frozenset(claimed), frozenset())
+def _words(number: int, item: WordedItem, kind: TrialKind, rules: Rules, rows: int) -> _Words:
+    """An item claims its own number too, which keeps its repeats apart."""
+    if rules == "paper" and kind.at_random_under_paper_rules:
+        return _Words(frozenset([number]), frozenset(), rows)
+    claimed, controls = (filter(None, map(item.cell, columns)) for columns in (kind.apart, kind.controls))
+    return _Words(frozenset([number, *claimed]), frozenset(controls), rows)
 
 
 def _group(
     slots: list[int], words: dict[int, _Words], size: int, random: np.random.Generator
 ) -> list[list[int]]:
-    """Split slots (item numbers) into as few groups of at most `size` as a greedy search finds."""
+    """Split slots (item numbers) into as few groups of at most `size` rows as a greedy search finds."""
     if len(slots) > _MOST_SLOTS_AT_ONCE:
         shares = np.array_split(slots, math.ceil(len(slots) / _MOST_SLOTS_AT_ONCE))
         return [group for share in shares for group in _group(share.tolist(), words, size, random)]
     demand = Counter(word for item in slots for word in words[item].claimed)
-    hardest_first = sorted(slots, key=lambda item: -max(demand[word] for word in words[item].claimed))
+    hardest_first = sorted(
+        slots, key=lambda item: (-max(demand[word] for word in words[item].claimed), -words[item].rows)
+    )
     # Every slot that claims a word needs a group of its own.
-    count = max(math.ceil(len(slots) / size), *demand.values())
+    count = max(math.ceil(sum(words[item].rows for item in slots) / size), *demand.values())
     while True:
         groups = _fill(hardest_first, words, count, size, random)
         if groups is not None:
@@ -142,10 +135,10 @@ def _fill(
         crowding[[group for word in claimed | controls for group in claimed_in[word]]] = np.inf
         crowding[[group for word in claimed for group in control_in[word]]] = np.inf
         group = int(crowding.argmin())
-        if crowding[group] >= size:
+        if np.floor(crowding[group]) + words[item].rows > size:
             return None
         groups[group].append(item)
-        sizes[group] += 1
+        sizes[group] += words[item].rows
         for word in claimed:
             claimed_in[word].append(group)
         for word in controls:

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-from analysis.store.experiment import CooccurrenceRecord
+from analysis.store.experiment import CooccurrenceRecord, ExperimentRecord
 from analysis.store.hashes import file_sha256
 from analysis.store.parts import PartReader, read_cooccurrence
 from analysis.store.paths import ExperimentPaths, RunPaths
 from dsprobe.checkpoints.series import named_models_sampler
 from dsprobe.corpus.build import make_store, reuse_store
 from dsprobe.corpus.corpus import Corpus
+from dsprobe.facts.items import read_items
 from dsprobe.intervene.cooccurrence import write_cooccurrence
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.settling import settle_experiment
 from dsprobe.intervene.targets import find_target
 from dsprobe.intervene.unembedded import require_embedded_tokens
+from dsprobe.questions.encoder import SentenceEncoder
 from dsprobe.runs.manifest import mark_as_newest
 from dsprobe.runtime.console import say
 from dsprobe.settings.options import RunOptions
@@ -24,7 +26,7 @@ def prepare_experiment(
 ) -> None:
     stored = Experiment.find(paths)
     target = find_target(options, run, paths, models, stored)
-    encoder = target.objective.cloze_encoder(target.tokenizer, target.recipe.facts.rules)
+    encoder = SentenceEncoder(target.objective, target.tokenizer, target.recipe, target.longest_input)
     experiment = settle_experiment(paths, target.recipe, encoder, target.named_models)
     if stored:
         # New parts must not join damaged ones.
@@ -41,9 +43,10 @@ def prepare_experiment(
         say(corpus.summary())
     if experiment != stored:
         if (named := target.named_models) and named.embedding_rows:
-            require_embedded_tokens(experiment, named_models_sampler(corpus, named), named.embedding_rows)
+            sampler = named_models_sampler(corpus, named)
+            trials = list(map(experiment.encoder(sampler, target.recipe).encode, experiment.trials))
+            require_embedded_tokens(trials, sampler, named.embedding_rows)
         experiment.write(paths)
-    # A named model's corpus is not the one that it learnt from, so counts in it would explain nothing.
-    if not target.named_models and not read_cooccurrence(paths):
-        write_cooccurrence(paths.cooccurrence, experiment.items, corpus.store, corpus.tokenizer)
+    if ExperimentRecord.read(paths.record).counts_cooccurrence and not read_cooccurrence(paths):
+        write_cooccurrence(paths.cooccurrence, read_items(paths.items), corpus.store, corpus.tokenizer)
         CooccurrenceRecord(sha256=file_sha256(paths.cooccurrence)).write(paths.cooccurrence_record)

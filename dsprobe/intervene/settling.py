@@ -4,34 +4,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from analysis.designs.catalogue import BUILT_IN
 from analysis.errors import UserError
 from analysis.store.experiment import NamedModels
-from analysis.store.hashes import file_sha256
+from analysis.store.hashes import file_sha256, json_sha256
 from analysis.store.paths import ExperimentPaths
 from dsprobe.checkpoints.named import NamedModel
 from dsprobe.corpus.store import TOKENIZER
-from dsprobe.facts.cloze import ClozeEncoder
-from dsprobe.facts.selection import select_items
-from dsprobe.intervene.experiment import Experiment
-from dsprobe.intervene.fact_check import command_to_check
+from dsprobe.intervene.experiment import Experiment, require_background
+from dsprobe.intervene.fact_check import announce
 from dsprobe.intervene.plan import plan_trials
+from dsprobe.questions.checks import room_fault
+from dsprobe.questions.encoder import SentenceEncoder
+from dsprobe.questions.selection import select, word_items
 from dsprobe.runs.changes import differences, require_unchanged
-from dsprobe.runtime.console import say
 from dsprobe.settings.recipe import CORPUS_TOKENIZER, MODELS_TOKENIZER, FactSettings, Recipe, TrialSettings
 from dsprobe.settings.stored import from_stored
 
-_MOST_REMARKS = 10
+# These settings name files, which may move. What counts is the items and the design that they give.
+_FILES = {"source", "design", "templates"}
 
 
 def settle_experiment(
-    paths: ExperimentPaths, recipe: Recipe, encoder: ClozeEncoder, named_models: NamedModels | None = None
+    paths: ExperimentPaths, recipe: Recipe, encoder: SentenceEncoder, named_models: NamedModels | None = None
 ) -> Experiment:
     """Writes nothing. An experiment that has observations cannot change, except that its series may grow."""
     stored, has_observations = Experiment.find(paths), bool(paths.started_steps())
     if not stored:
         if has_observations:
             raise UserError(f"{paths.record} is missing. Restore it from a copy, or start anew with --name.")
-        return _design(paths, recipe, encoder, named_models)
+        return _new_experiment(paths, recipe, encoder, named_models)
     if stored.named_models and not named_models:
         raise UserError(f"{paths.root} probes other models than this run's. Choose another --run.")
 
@@ -42,43 +44,41 @@ def settle_experiment(
     has_same_source = _has_same_source(stored, recipe.facts)
     # Other models, or another tokenizer, may be able to read other facts.
     if not has_observations and (changes or named_models or not has_same_source):
-        return _design(paths, recipe, encoder, named_models)
+        return _new_experiment(paths, recipe, encoder, named_models)
     # A file that has only moved keeps its items, even if today's rules would draw others from it.
-    has_moved = stored.source_sha256 and stored.source_sha256 == _source_sha256(recipe.facts)
-    if not (changes or has_same_source or has_moved):
-        selection = select_items(recipe.facts, encoder, recipe.trials.transfer)
-        if selection.items != stored.items:
-            changes = [f"{recipe.facts.source} gives other items"]
+    has_moved = stored.source_sha256 and stored.source_sha256 == _sha256(recipe.facts.source)
+    if not (changes or has_same_source or (has_moved and _has_same_wording(stored, recipe.facts))):
+        selection = select(recipe, encoder)
+        if selection.design != stored.design:
+            changes = [f"the design was {stored.design.name}, and is now another"]
+        elif selection.items != stored.items:
+            changes = [f"{' with '.join([recipe.facts.source, *recipe.facts.templates])} gives other items"]
     fix = f"Put them back, or start another: give them to `dsprobe intervene {paths.run.option} --name NAME`."
     require_unchanged(f"The experiment {paths.root}", changes, fix)
-    return replace(stored, named_models=named_models)
+    return replace(stored, settings=recipe.trials, named_models=named_models)
 
 
-def _design(
-    paths: ExperimentPaths, recipe: Recipe, encoder: ClozeEncoder, named_models: NamedModels | None
+def _new_experiment(
+    paths: ExperimentPaths, recipe: Recipe, encoder: SentenceEncoder, named_models: NamedModels | None
 ) -> Experiment:
-    if recipe.trials.premises >= recipe.trial_batch_size:
-        raise UserError(
-            f"{recipe.trials.premises} premises leave no background in a batch of "
-            f"{recipe.trial_batch_size}. Lower trials.premises or raise trials.batch_size."
-        )
-    selection = select_items(recipe.facts, encoder, recipe.trials.transfer)
-    remarks = selection.tally.remarks
-    for remark in remarks[:_MOST_REMARKS]:
-        say(remark)
-    if len(remarks) > _MOST_REMARKS:
-        command = command_to_check(recipe, _tokenizer_name(paths, recipe, named_models))
-        say(f"`{command}` lists {len(remarks) - _MOST_REMARKS:,} more.")
-    say(f"Facts: {selection.tally}.")
+    require_background(recipe)
+    selection = select(recipe, encoder)
+    worded = word_items(selection.design, selection.items, recipe.facts, recipe.trials)
+    longest = max(worded, key=lambda item: max(map(encoder.row_count, item.premises.values())))
+    if fault := room_fault(longest, encoder, recipe.trials.premises, recipe.trial_batch_size):
+        raise UserError(fault)
+    announce(selection.tally, recipe, _tokenizer_name(paths, recipe, named_models))
     return Experiment(
         facts=recipe.facts,
         settings=recipe.trials,
         batch_size=recipe.trial_batch_size,
         estimator="smoothed",
+        design=selection.design,
         items=selection.items,
-        trials=plan_trials(selection.items, recipe.trials, recipe.facts.rules),
+        trials=plan_trials(selection.design, worded, recipe.trials, recipe.facts.rules, encoder.row_count),
         tally=selection.tally.steps,
-        source_sha256=_source_sha256(recipe.facts),
+        source_sha256=_sha256(recipe.facts.source),
+        wording_sha256=_wording_sha256(recipe.facts),
         named_models=named_models,
     )
 
@@ -94,16 +94,36 @@ def _tokenizer_name(paths: ExperimentPaths, recipe: Recipe, named_models: NamedM
 
 def _has_same_source(stored: Experiment, facts: FactSettings) -> bool:
     """A file that has gone counts as the same, since the experiment has its items."""
-    return facts.source == stored.facts.source and _source_sha256(facts) in (stored.source_sha256, None)
+    has_same_facts = facts.source == stored.facts.source and _sha256(facts.source) in (
+        stored.source_sha256,
+        None,
+    )
+    return has_same_facts and _has_same_wording(stored, facts)
 
 
-def _source_sha256(facts: FactSettings) -> str | None:
-    path = Path(facts.source).expanduser()
+def _has_same_wording(stored: Experiment, facts: FactSettings) -> bool:
+    has_same_names = (facts.design, facts.templates) == (stored.facts.design, stored.facts.templates)
+    return has_same_names and _wording_sha256(facts) in (stored.wording_sha256, None)
+
+
+def _wording_sha256(facts: FactSettings) -> str | None:
+    """Of the design's file and the templates' files. None if there are none, or one has gone."""
+    names = [name for name in (facts.design, *facts.templates) if name and name not in BUILT_IN]
+    hashes = list(map(_sha256, names))
+    return json_sha256(hashes) if hashes and all(hashes) else None
+
+
+def _sha256(name: str) -> str | None:
+    """Of a file, or of a folder's files. None for any other name."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return json_sha256({file.name: file_sha256(file) for file in path.glob("[!.]*") if file.is_file()})
     return file_sha256(path) if path.is_file() else None
 
 
 def _defining(facts: FactSettings, trials: TrialSettings) -> dict[str, Any]:
-    return {"facts": facts.model_dump(exclude={"source"}), "trials": trials.model_dump()}
+    """Further checkpoints may be probed at any time."""
+    return {"facts": facts.model_dump(exclude=_FILES), "trials": trials.model_dump(exclude={"checkpoints"})}
 
 
 def _defining_of_models(

@@ -6,11 +6,10 @@ from typing import Any
 import pandas as pd
 from transformers import PreTrainedTokenizerBase
 
-from analysis.store.columns import MASK
+from analysis.store.columns import MASK, WHOLE_UPDATE
 from analysis.store.parts import read_observations
 from analysis.store.paths import ExperimentPaths, RunPaths
 from dsprobe.checkpoints.series import CheckpointSeries
-from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.objectives.batches import NO_LABEL, Batch
 from dsprobe.runtime.errors import UserError
@@ -34,16 +33,15 @@ def show_trial(
     if step is not None and step not in steps:
         raise UserError(f"Step {step} has not been probed. Choose a --step from: {steps or 'none yet'}.")
     trial = next(each for each in experiment.trials if each.number == number)
-    sampler = CheckpointSeries.of(run, paths).sampler
-    objective, tokenizer = sampler.objective, sampler.corpus.tokenizer
-    encoder = objective.cloze_encoder(tokenizer, experiment.facts.rules)
+    series = CheckpointSeries.of(run, paths)
+    sampler, tokenizer = series.sampler, series.sampler.corpus.tokenizer
     background = experiment.background_rows(sampler, trial.background)
     scores = _scores(run, paths, max(steps, default=None) if step is None else step, number)
 
     yield f"Trial {number} of {paths.name}. Targets are {{what the model sees -> what it should say}}."
     yield f"\nBackground {trial.background}: {len(background)} rows with {background.target_count} targets"
     yield from _rows(background[:background_rows], tokenizer)
-    for arm, premises in EncodedTrial.of(trial, experiment.items, objective, encoder).premises.items():
+    for arm, premises in experiment.encoder(sampler, series.recipe).encode(trial).premises.items():
         yield f"\nArm {arm}: the background and these {len(premises)} premises"
         yield from _rows(premises, tokenizer)
         yield _table(scores[scores["premise"] == arm]) if len(scores) else "It has not been probed yet."
@@ -65,7 +63,7 @@ def _scores(run: RunPaths, paths: ExperimentPaths, step: int | None, trial: int)
     if step is None:
         return pd.DataFrame()
     rows = read_observations(run, paths, [step])
-    return rows[rows["trial"] == trial].sort_values("item", kind="stable")
+    return rows[(rows["trial"] == trial) & (rows["part"] == WHOLE_UPDATE)].sort_values("item", kind="stable")
 
 
 def _table(rows: pd.DataFrame) -> str:

@@ -8,17 +8,17 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from analysis.errors import UserError
-from analysis.store.experiment import ExperimentRecord, NamedModels, ProbedCheckpoint
+from analysis.store.experiment import ExperimentRecord, NamedModels, ProbedCheckpoint, own_checkpoints
 from analysis.store.hashes import json_sha256
 from analysis.store.manifest import Manifest
 from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
 from dsprobe.checkpoints.inspection import inspect_models
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.corpus.sources import Source
+from dsprobe.intervene.checkpoint_choice import require_steps
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.objectives.objective import Objective
 from dsprobe.objectives.pairs import PAIRS
-from dsprobe.runs.changes import differences
 from dsprobe.runs.corpus import locate_corpus
 from dsprobe.runs.manifest import require_checkpoints, stored_recipe, with_settings_of
 from dsprobe.settings.options import RunOptions
@@ -28,7 +28,7 @@ from dsprobe.settings.stored import as_stored, from_stored
 
 # The settings that an intervention may change: whole sections, or some of their names.
 _FREE_IN_A_RUN: dict[str, Any] = {"facts": True, "trials": True}
-_FREE_FOR_MODELS = _FREE_IN_A_RUN | {
+FREE_FOR_MODELS = _FREE_IN_A_RUN | {
     "corpus": True,
     "model": {"tokenizer"},
     "training": {"length", "mask_rate", "betas", "eps", "weight_decay", "clipping"},
@@ -40,6 +40,7 @@ class Target:
     recipe: Recipe
     objective: Objective
     tokenizer: PreTrainedTokenizerBase
+    longest_input: int  # the tokens in a row that the models can read
     tokens: Path  # the token store's folder
     to_tokenize: Sequence[Source] = ()  # if that store has yet to be made
     named_models: NamedModels | None = None  # None for the run's own checkpoints
@@ -65,14 +66,27 @@ def find_target(
     return _own_checkpoints(options, run, paths)
 
 
+def run_checkpoints(run: RunPaths) -> tuple[list[ProbedCheckpoint], Recipe]:
+    """Those that it pre-trained, or else the models that it names, with their settings."""
+    if first := _first_of_named_models(run):
+        named = ExperimentRecord.read(first.record).released
+        assert named
+        return named.models, from_stored(Recipe, named.recipe, first.record)
+    require_checkpoints(run)
+    return list(own_checkpoints(run, "saved").values()), stored_recipe(run)
+
+
 def _own_checkpoints(options: RunOptions, run: RunPaths, paths: ExperimentPaths) -> Target:
     require_checkpoints(run)
     as_main = with_settings_of(stored_recipe(run), run.experiment(DEFAULT_EXPERIMENT))
     base = with_settings_of(as_main, paths)  # A new experiment is a variation on the main one.
-    recipe = _apply(options, base, _FREE_IN_A_RUN, "facts.* and trials.*")
+    recipe = options.apply_within(base, _FREE_IN_A_RUN, "facts.* and trials.*")
+    require_steps(recipe.trials.checkpoints, recipe.training.checkpoint_steps())
     if not run.tokens.is_dir():
         raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare {run.option}`.")
-    return Target(recipe, PAIRS, Corpus.open(run.tokens, recipe).tokenizer, run.tokens)
+    return Target(
+        recipe, PAIRS, Corpus.open(run.tokens, recipe).tokenizer, recipe.model.positions, run.tokens
+    )
 
 
 def _first_of_named_models(run: RunPaths) -> ExperimentPaths | None:
@@ -98,8 +112,8 @@ def _named_models(
     """
     before = ExperimentRecord.read(origin.record).released if origin else None
     base = from_stored(Recipe, before.recipe, origin.record) if origin and before else load_recipe("released")
-    recipe = _apply(
-        options, base, _FREE_FOR_MODELS, "facts.*, trials.*, corpus.*, the tokenizer, rows' and Adam's"
+    recipe = options.apply_within(
+        base, FREE_FOR_MODELS, "facts.*, trials.*, corpus.*, the tokenizer, rows' and Adam's"
     )
     # Once there are observations, the experiment keeps the text and the rows that they were made with.
     begun = before if origin == paths and paths.started_steps() else None
@@ -113,6 +127,7 @@ def _named_models(
     listed = before.models if before and not names else []
     begun_hashes = {model.sha256 for model in begun.models} if begun else set()
     inspected = inspect_models(names or [model.place for model in listed], recipe, begun_hashes)
+    require_steps(recipe.trials.checkpoints, [each.step or 0 for each in inspected.checkpoints])
     named_models = NamedModels(
         recipe=as_stored(recipe),
         objective=inspected.objective.name,
@@ -122,7 +137,15 @@ def _named_models(
         rows_open_as_tokenizer=begun.rows_open_as_tokenizer if begun else True,
         embedding_rows=inspected.embedding_rows,
     )
-    target = Target(recipe, inspected.objective, inspected.tokenizer, paths.tokens, to_tokenize, named_models)
+    target = Target(
+        recipe,
+        inspected.objective,
+        inspected.tokenizer,
+        inspected.longest_input,
+        paths.tokens,
+        to_tokenize,
+        named_models,
+    )
     if origin and before and is_variation and not to_tokenize:
         if named_models.vocabulary_sha256 != before.vocabulary_sha256:
             raise UserError(
@@ -144,10 +167,3 @@ def _as_listed(
         if stored.step == checkpoint.step:
             kept |= stored.model_dump(include={"follows", "batch_size"})
     return checkpoint.model_copy(update=kept)
-
-
-def _apply(options: RunOptions, base: Recipe, free: dict[str, Any], in_words: str) -> Recipe:
-    recipe = options.apply_to(base)
-    if changes := differences(base.model_dump(exclude=free), recipe.model_dump(exclude=free)):
-        raise UserError(f"These interventions take only {in_words} settings ({changes[0]}). Leave it out.")
-    return recipe

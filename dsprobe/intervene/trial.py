@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dsprobe.checkpoints.training_state import TrainingState
@@ -13,6 +14,7 @@ from dsprobe.engine.state import Snapshot, load_state
 from dsprobe.engine.update import Engine, loss_with_gradient
 from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.model.dropout import Dropout
+from dsprobe.model.parts import split_into_parts
 from dsprobe.model.scoring import Scores, score
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.gradients import batch_gradient
@@ -27,7 +29,7 @@ class Background:
 
     number: int
     gradient: list[Tensor]  # for each of the model's parameters
-    global_target_count: int  # the loss's denominator: these rows' targets, and one for each premise
+    global_target_count: int  # the loss's denominator: these rows' targets, and the premises' nominal ones
 
 
 @dataclass(frozen=True)
@@ -37,23 +39,41 @@ class TrialScores:
     prior: Scores
     sham: Scores
     posteriors: dict[str, Scores]  # by arm
+    of_parts: dict[str, dict[str, Scores]] = field(
+        default_factory=dict
+    )  # by arm, with one part's update alone
+    collateral: dict[str, float] = field(
+        default_factory=dict
+    )  # by arm: the loss on other text, less the sham's
 
 
 class TrialRunner:
-    """An engine held at one checkpoint. It is back at that checkpoint after every method."""
+    """An engine held at one checkpoint. It is back at that checkpoint after every method.
 
-    def __init__(self, engine: Engine, objective: Objective, state: TrainingState, seed: int) -> None:
+    `parts` is the setting trials.parts. `other_text` is the rows whose loss gives the collateral.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        objective: Objective,
+        state: TrainingState,
+        seed: int,
+        parts: str | None = None,
+        other_text: Batch | None = None,
+    ) -> None:
         load_state(engine, state)
         self._engine, self._objective, self._step, self._seed = engine, objective, state.step, seed
-        self._snapshot = Snapshot(engine)
+        self._snapshot, self._other_text = Snapshot(engine), other_text
+        self.parts = split_into_parts(self.model, by_layer=parts == "layers") if parts else {}
 
     @property
     def model(self) -> Any:
         return self._engine.model
 
-    def background(self, number: int, rows: Batch, nominal_premises: int) -> Background:
+    def background(self, number: int, rows: Batch, nominal_targets: int) -> Background:
         # The same denominator in every arm, or the sham would not be the same update less the premises.
-        count = rows.target_count + nominal_premises
+        count = rows.target_count + nominal_targets
         gradient = batch_gradient(self.model, self._objective, rows, count, "background", self._seed, number)
         return Background(number, gradient, count)
 
@@ -61,12 +81,42 @@ class TrialRunner:
         """The trials of one background, which also share their sham update."""
         with self.updated(background):
             shams = [self.score(encoded) for encoded in trials]
+            sham_loss, sham_weights = self.loss_on_other_text(), self._weights_by_part()
         for encoded, sham in zip(trials, shams, strict=True):
-            posteriors = {}
+            posteriors, of_parts, collateral = {}, {}, {}
             for arm, premises in encoded.premises.items():
                 with self.updated(background, premises, encoded.trial.number):
                     posteriors[arm] = self.score(encoded)
-            yield TrialScores(self.score(encoded), sham, posteriors)
+                    if self._other_text:
+                        collateral[arm] = self.loss_on_other_text() - sham_loss
+                    of_parts[arm] = self._score_each_part(encoded, sham_weights)
+            yield TrialScores(self.score(encoded), sham, posteriors, of_parts, collateral)
+
+    @torch.no_grad()
+    def loss_on_other_text(self) -> float:
+        """The mean over its targets, without dropout. 0 if there is no such text."""
+        return (
+            float(word_losses(self.model, self._other_text).words.double().mean())
+            if self._other_text
+            else 0.0
+        )
+
+    def _weights_by_part(self) -> dict[str, list[Tensor]]:
+        return {
+            part: [each.detach().clone() for each in parameters] for part, parameters in self.parts.items()
+        }
+
+    @torch.no_grad()
+    def _score_each_part(self, encoded: EncodedTrial, sham: dict[str, list[Tensor]]) -> dict[str, Scores]:
+        """After an arm, and before it is rolled back: the sham's weights with the arm's in one part."""
+        arm, scores = self._weights_by_part(), {}
+        for part, parameters in self.parts.items():
+            torch._foreach_copy_(list(parameters), sham[part])
+        for part, parameters in self.parts.items():
+            torch._foreach_copy_(list(parameters), arm[part])
+            scores[part] = self.score(encoded)
+            torch._foreach_copy_(list(parameters), sham[part])
+        return scores
 
     def score(self, encoded: EncodedTrial) -> Scores:
         """Always the trial's own prompts as one batch, so that equal weights give equal scores."""

@@ -1,15 +1,18 @@
 """Tokens that a tokenizer has and its model does not, like Gemma 3's for images. They must go unused."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from analysis.errors import UserError
-from dsprobe.intervene.experiment import Experiment
+from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.objectives.sampling import BatchSampler
 
 
-def require_embedded_tokens(experiment: Experiment, sampler: BatchSampler, embedding_rows: int) -> None:
+def require_embedded_tokens(
+    trials: Sequence[EncodedTrial], sampler: BatchSampler, embedding_rows: int
+) -> None:
     """Refuse a corpus or facts that hold a token whose number is `embedding_rows` or higher."""
-    trials = [trial for part in experiment.encoded_parts(sampler) for trial in part]
     rows = [each for trial in trials for each in (trial.scoring.prompts, *trial.premises.values())]
     in_facts = [*(each.tokens[each.is_token] for each in rows), *(trial.scoring.token for trial in trials)]
     highest_tokens = {"corpus": sampler.corpus.store.tokens.max(), "facts": np.concatenate(in_facts).max()}

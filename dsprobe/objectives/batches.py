@@ -1,10 +1,11 @@
 """Rows of tokens with what a model should predict of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dsprobe.model.rows import Rows
+from dsprobe.model.rows import Rows, padded
 
 NO_LABEL = -100
 
@@ -21,3 +22,14 @@ class Batch(Rows):
 
 def without_order(rows: Rows, labels: np.ndarray) -> Batch:
     return Batch(rows.tokens, rows.segments, rows.lengths, labels, swapped=np.full(len(rows), NO_LABEL))
+
+
+def joined(batches: Sequence[Batch], pad: int) -> Batch:
+    """All their rows, as wide as the widest."""
+    return Batch(
+        tokens=padded([row for batch in batches for row in batch.tokens], pad),
+        segments=padded([row for batch in batches for row in batch.segments]),
+        lengths=np.concatenate([batch.lengths for batch in batches]),
+        labels=padded([row for batch in batches for row in batch.labels], NO_LABEL),
+        swapped=np.concatenate([batch.swapped for batch in batches]),
+    )

@@ -1,15 +1,17 @@
 """The next token, which is predicted from the position before it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerBase
 
 from dsprobe.corpus.corpus import Corpus
-from dsprobe.corpus.tokenizer import open_tokenizer
+from dsprobe.corpus.tokenizer import Vocabulary, open_tokenizer
 from dsprobe.facts.cloze import Cloze
 from dsprobe.facts.wording import OBJECT, SUBJECT
 from dsprobe.objectives.batches import NO_LABEL, Batch, without_order
 from dsprobe.objectives.objective import Objective, Prompt
-from dsprobe.objectives.text_rows import make_passages
+from dsprobe.objectives.text_rows import TextRows
 
 
 class CausalObjective(Objective):
@@ -20,11 +22,16 @@ class CausalObjective(Objective):
     def open_tokenizer(self, name: str) -> PreTrainedTokenizerBase:
         return open_tokenizer(name)
 
-    def text_batch(self, corpus: Corpus, spans: np.ndarray, random: np.random.Generator) -> Batch:
-        # A passage is not the end of its document, so it gets no end-of-text token to predict.
-        text = make_passages(corpus, spans, corpus.vocabulary.opening, closing=[])
-        has_next = np.arange(1, corpus.length + 1) < text.lengths[:, None]
+    def closing(self, vocabulary: Vocabulary) -> Sequence[int]:
+        """A passage is not the end of its document, so it gets no end-of-text token to predict."""
+        return ()
+
+    def labelled(self, text: TextRows, corpus: Corpus, random: np.random.Generator) -> Batch:
+        has_next = np.arange(1, text.tokens.shape[1] + 1) < text.lengths[:, None]
         return without_order(text, np.where(has_next, np.roll(text.tokens, -1, axis=1), NO_LABEL))
+
+    def targets_in_a_row(self, corpus: Corpus) -> float:
+        return corpus.length - 1
 
     def premise_prompt(self, cloze: Cloze, tokenizer: PreTrainedTokenizerBase) -> Prompt:
         return Prompt(cloze.tokens, cloze.start - 1)

@@ -8,12 +8,14 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from dsprobe.corpus.corpus import Corpus
+from dsprobe.corpus.tokenizer import Vocabulary
 from dsprobe.facts.cloze import Cloze, ClozeEncoder
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.rows import Rows, plain_rows
 from dsprobe.model.scoring import ScoringBatch
 from dsprobe.objectives.batches import NO_LABEL, Batch, without_order
 from dsprobe.objectives.losses import Losses, word_losses
+from dsprobe.objectives.text_rows import Passage, TextRows, make_passages, typed_passages
 from dsprobe.settings.recipe import Rules
 
 
@@ -36,8 +38,16 @@ class Objective(ABC):
         """Refuses one that lacks a special token that the objective needs."""
 
     @abstractmethod
-    def text_batch(self, corpus: Corpus, spans: np.ndarray, random: np.random.Generator) -> Batch:
-        """A row of `corpus.length` tokens for each of `spans`, which is (rows, 2)."""
+    def closing(self, vocabulary: Vocabulary) -> Sequence[int]:
+        """The special tokens that end a row of text."""
+
+    @abstractmethod
+    def labelled(self, text: TextRows, corpus: Corpus, random: np.random.Generator) -> Batch:
+        """The rows as the model is shown them, with what it should predict of them."""
+
+    @abstractmethod
+    def targets_in_a_row(self, corpus: Corpus) -> float:
+        """How many a full row of text has, on average."""
 
     @abstractmethod
     def premise_prompt(self, cloze: Cloze, tokenizer: PreTrainedTokenizerBase) -> Prompt:
@@ -50,6 +60,19 @@ class Objective(ABC):
     def wording_fault(self, template: str) -> str | None:
         """Why this kind of model cannot be asked for the object of that template, if it cannot."""
         return None
+
+    def text_batch(self, corpus: Corpus, spans: np.ndarray, random: np.random.Generator) -> Batch:
+        """A row of `corpus.length` tokens for each of `spans`, which is (rows, 2)."""
+        text = make_passages(corpus, spans, corpus.vocabulary.opening, self.closing(corpus.vocabulary))
+        return self.labelled(text, corpus, random)
+
+    def passage_batch(
+        self, passages: Sequence[Passage], corpus: Corpus, random: np.random.Generator
+    ) -> Batch:
+        """A row for each passage, which is learnt whole, as the corpus is."""
+        vocabulary = corpus.vocabulary
+        text = typed_passages(passages, vocabulary.opening, self.closing(vocabulary), vocabulary.pad)
+        return self.labelled(text, corpus, random)
 
     def text_losses(self, model: Any, batch: Batch, dropout: Dropout | None = None) -> Losses:
         return word_losses(model, batch, dropout)

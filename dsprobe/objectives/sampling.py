@@ -34,6 +34,26 @@ class BatchSampler:
         rows = min(most_rows, len(spans))
         return self._batch(spans, 0, rows, "held out") if rows else None
 
+    def undrawn_batch(self, seed: int, rows: int, background_rows: int, estimation_rows: int) -> Batch | None:
+        """Text that is in none of the first `background_rows` and `estimation_rows`. None if there is none.
+
+        It is held out, where some is. Otherwise it is what the estimation would have come to last.
+        """
+        if len(self.corpus.spans.held_out):
+            return self.held_out_batch(rows)
+        count = len(self.corpus.spans.training)
+        in_backgrounds = shuffled(np.arange(min(background_rows, count)), count, "order", "background", seed)
+        from_the_end = np.arange(count - 1, max(estimation_rows, count - background_rows - rows) - 1, -1)
+        candidates = (
+            shuffled(from_the_end, count, "order", "estimation", seed) if len(from_the_end) else from_the_end
+        )
+        chosen = candidates[~np.isin(candidates, in_backgrounds)][:rows]
+        if not len(chosen):
+            return None
+        return self.objective.text_batch(
+            self.corpus, self.corpus.spans.training[chosen], generator("undrawn", seed)
+        )
+
     def _batch(self, spans: np.ndarray, position: int, rows: int, *key: int | str) -> Batch:
         """From `position` on, in the endless order of `spans` that `key` names."""
         chosen = spans[shuffled(position + np.arange(rows), len(spans), "order", *key)]

@@ -2,17 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.corpus.spans import SPECIAL_TOKENS_IN_A_PAIR
-from dsprobe.model.rows import Rows
+from dsprobe.model.rows import Rows, padded, plain_rows
 
 
 @dataclass(frozen=True)
 class TextRows(Rows):
     word_starts: np.ndarray  # (rows, width): false where a piece continues a word
+
+
+class Passage(NamedTuple):
+    """Text that is not from the corpus, without special tokens."""
+
+    tokens: list[int]
+    word_starts: list[bool]
+
+
+def typed_passages(
+    passages: Sequence[Passage], opening: Sequence[int], closing: Sequence[int], pad: int
+) -> TextRows:
+    """As `make_passages`, in rows as wide as the longest."""
+    rows = plain_rows([[*opening, *each.tokens, *closing] for each in passages], pad)
+    starts = [[True] * len(opening) + each.word_starts + [True] * len(closing) for each in passages]
+    return TextRows(rows.tokens, rows.segments, rows.lengths, padded(starts, True).astype(bool))
 
 
 def make_pairs(corpus: Corpus, spans: np.ndarray, random: np.random.Generator) -> tuple[TextRows, np.ndarray]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from analysis.store.atomic import draft_of
-from analysis.store.experiment import ExperimentRecord, probed_checkpoints
+from analysis.store.experiment import ExperimentRecord, chosen_steps, probed_checkpoints
 from analysis.store.manifest import Manifest
 from analysis.store.metrics import read_metrics
 from analysis.store.paths import ExperimentPaths, RunPaths
@@ -28,7 +28,7 @@ def lost_checkpoints(run: RunPaths, manifest: Manifest) -> list[Path]:
 def absent_parts(run: RunPaths, paths: ExperimentPaths) -> Iterator[Path]:
     """Those of the checkpoints that there are. A step with none is given as its folder."""
     record = ExperimentRecord.read(paths.record)
-    for step in probed_checkpoints(run, record):
+    for step in chosen_steps(probed_checkpoints(run, record), record):
         absent = [paths.part(step, number) for number in paths.absent_parts(step, record.parts)]
         yield from [paths.step_folder(step)] if len(absent) == record.parts else absent
 

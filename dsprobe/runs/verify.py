@@ -131,7 +131,7 @@ def _check_design(paths: ExperimentPaths) -> Iterator[str]:
 def _check_cooccurrence(paths: ExperimentPaths) -> Iterator[str]:
     """The counts are written before their record, and both before the first part."""
     read_cooccurrence(paths)
-    has_passed_them = paths.started_steps() and not ExperimentRecord.read(paths.record).released
+    has_passed_them = paths.started_steps() and ExperimentRecord.read(paths.record).counts_cooccurrence
     if has_passed_them or paths.cooccurrence_record.is_file():
         for path in (paths.cooccurrence, paths.cooccurrence_record):
             if not path.is_file():

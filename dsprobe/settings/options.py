@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from analysis.store.paths import RUNS_FOLDER, RunPaths
+from dsprobe.runtime.errors import UserError
 from dsprobe.settings.dotted import flatten
 from dsprobe.settings.overrides import override, require_settings
-from dsprobe.settings.recipe import Recipe
+from dsprobe.settings.recipe import FactSettings, Recipe
 from dsprobe.settings.recipe_files import DEFAULT_RECIPE, load_recipe, parse_assignments
 
 _ORIGIN = "--set"
@@ -47,3 +48,26 @@ class RunOptions:
 
     def apply_to(self, recipe: Recipe) -> Recipe:
         return override(recipe, self.changes, _ORIGIN)
+
+    def apply_within(self, base: Recipe, free: dict[str, Any], in_words: str) -> Recipe:
+        """Refuses a change to any setting but those in `free`: whole sections, or some of their names."""
+        recipe = self.apply_to(base)
+        old, new = (flatten(each.model_dump(exclude=free)) for each in (base, recipe))
+        if changed := [key for key in new if old[key] != new[key]]:
+            change = f"{changed[0]} was {old[changed[0]]}, now {new[changed[0]]}"
+            raise UserError(f"This takes only {in_words} settings ({change}). Leave it out.")
+        return recipe
+
+
+def require_csv_name(out: Path | None, facts: FactSettings | None = None) -> None:
+    """Before the work whose result `--out` is to hold."""
+    if not out:
+        return
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise UserError(f"--out {out} is not a CSV file's name. End it in .csv.")
+    if facts and out.resolve() in [
+        Path(name).expanduser().resolve() for name in (facts.source, *facts.templates)
+    ]:
+        raise UserError(
+            f"--out would overwrite {out} and lose the rows that are left out. Name another file."
+        )

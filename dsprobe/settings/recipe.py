@@ -1,5 +1,6 @@
 """The settings of a study, typed and frozen. Where a recipe is silent, the numbers are the paper's."""
 
+from os import PathLike, fspath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -28,6 +29,18 @@ StepRange = tuple[PositiveInt, PositiveInt]
 Rules = Literal["paper", "strict"]
 TaskName = Literal["swag", "lot"]
 _OneOrMany = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
+
+
+def _as_several(value: Any) -> Any:
+    if isinstance(value, PathLike):
+        return (fspath(value),)
+    if isinstance(value, list | tuple):
+        return [fspath(each) if isinstance(each, PathLike) else each for each in value]
+    return () if value is None else (value,)
+
+
+_AnyNumber = BeforeValidator(_as_several)
+_NameOrPath = BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)
 
 
 class _Section(BaseModel):
@@ -84,6 +97,12 @@ class EngineSettings(_Section):
 
 class FactSettings(_Section):
     source: str = LEAP_OF_THOUGHT
+    design: Annotated[str | None, _NameOrPath] = (
+        None  # a built-in one or a file. None: by the source's columns
+    )
+    templates: Annotated[tuple[str, ...], _AnyNumber] = ()
+    relations: Annotated[tuple[str, ...], _AnyNumber] = ()  # by default all
+    pairing: Literal["random", "given"] = "random"  # of a relation's subjects and objects
     rules: Rules = "strict"
     sample: PositiveInt | None = 711
     one_piece: bool | None = None  # None: true, except for a user's own table
@@ -104,6 +123,10 @@ class TrialSettings(_Section):
     optimizer_state: Literal["saved", "estimated", "fresh"] | None = None  # None: saved if there is one
     estimation_batches: Annotated[int, Field(ge=20)] = 20
     estimation_batch_size: PositiveInt | None = None  # None: the training's if it is known, else the trials'
+    checkpoints: Annotated[tuple[NonNegativeInt, ...], _AnyNumber] = ()  # steps; by default all
+    loss: Literal["object", "sentence"] = "object"
+    parts: Literal["coarse", "layers"] | None = None
+    collateral_rows: NonNegativeInt | None = None  # None: 0 for inheritance, and a few for other designs
     seed: NonNegativeInt = 0
 
 

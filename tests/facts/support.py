@@ -10,6 +10,8 @@ from transformers import BertTokenizer
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.selection import select_items
 from dsprobe.facts.wording import statement
+from dsprobe.questions import table
+from dsprobe.questions.inheritance import as_rows
 from dsprobe.settings.overrides import override
 from dsprobe.settings.recipe import FactSettings, Recipe
 from dsprobe.settings.recipe_files import parse_assignments
@@ -53,3 +55,7 @@ def advised_settings(message):
     advice = re.findall(r"--set ('[^']*'|[\w.]+=\w+)", message)
     changes = [parse_assignments(shlex.split(each)) for each in advice]
     return [override(Recipe(), each, "--set").facts.model_dump(exclude_defaults=True) for each in changes]
+
+
+def write_items(path, items, columns=None):
+    table.write_table(path, as_rows(items), columns)

@@ -1,7 +1,7 @@
 import pytest
 
 from dsprobe.facts.cloze import ClozeEncoder
-from dsprobe.facts.items import read_items, write_items
+from dsprobe.facts.items import read_items
 from dsprobe.facts.selection import select_items
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import FactSettings
@@ -13,6 +13,7 @@ from tests.facts.support import (
     remarks_with,
     select,
     tokenizer_of,
+    write_items,
     write_table,
 )
 

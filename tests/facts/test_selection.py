@@ -9,13 +9,14 @@ from dsprobe.corpus.tokenizer import count_tokenizer
 from dsprobe.facts import leap_of_thought
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.controls import ControlRules, draw_controls
-from dsprobe.facts.items import Item, Tally, read_items, write_items
+from dsprobe.facts.items import Item, Tally, read_items
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.selection import select_items
 from dsprobe.facts.wording import Frame, statement
 from dsprobe.facts.worlds.demo import demo_world
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import FactSettings
+from tests.facts.support import write_items
 
 PIECES = "[PAD] [UNK] [CLS] [SEP] [MASK] . a an is has robin bird fish wing ##s fin".split()  # noqa: SIM905
 TOKENIZER = BertTokenizer(vocab={piece: index for index, piece in enumerate(PIECES)})

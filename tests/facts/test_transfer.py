@@ -4,9 +4,8 @@ import pandas as pd
 import pytest
 
 from dsprobe.facts import own_table
-from dsprobe.facts.items import write_items
 from dsprobe.runtime.errors import UserError
-from tests.facts.support import HEADER, remarks_with, select, tokenizer_of, write_table
+from tests.facts.support import HEADER, remarks_with, select, tokenizer_of, write_items, write_table
 from tests.support import succeeds
 
 COLUMNS = f"{HEADER},sibling,control,outsider,other_category,novel"

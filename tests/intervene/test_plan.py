@@ -6,9 +6,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from analysis.designs.catalogue import built_in
 from dsprobe.facts.items import NO_CLASS_STATEMENT, Item
-from dsprobe.intervene.plan import plan_trials
-from dsprobe.settings.recipe import TrialSettings
+from dsprobe.intervene import plan
+from dsprobe.questions.inheritance import as_rows
+from dsprobe.questions.selection import word_items
+from dsprobe.settings.recipe import FactSettings, TrialSettings
+
+
+def plan_trials(items, trial_settings, rules):
+    design = built_in("inheritance")
+    worded = word_items(design, as_rows(items), FactSettings(rules=rules), trial_settings)
+    return plan.plan_trials(design, worded, trial_settings, rules)
 
 
 def item(number, category, ending, sibling, control):
@@ -58,13 +67,13 @@ def test_the_papers_design(backgrounds, sizes):
     assert len({other for trial in trials if 0 in trial.items for other in trial.items}) > 80
 
 
-def test_items_with_no_class_statement_have_trials_without_that_arm_or_hypothesis():
+def test_items_with_no_class_statement_have_trials_without_that_arm():
     items = [item(number, number, number, 20, 20) for number in range(6)]
     items[4:] = [replace(each, class_template=NO_CLASS_STATEMENT) for each in items[4:]]
     trials = plan_trials(items, TrialSettings(repeats=1), "strict")
-    assert [(trial.items, trial.arms, trial.hypotheses) for trial in trials] == [
-        ([0, 1, 2, 3], ["super", "sub", "class", "sibling"], ["super", "sub", "class"]),
-        ([4, 5], ["super", "sub", "sibling"], ["super", "sub"]),
+    assert [(trial.items, trial.arms) for trial in trials] == [
+        ([0, 1, 2, 3], ["super", "sub", "class", "sibling"]),
+        ([4, 5], ["super", "sub", "sibling"]),
     ]
 
 

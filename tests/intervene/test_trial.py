@@ -9,22 +9,20 @@ import torch
 from torch.nn.functional import cross_entropy
 from transformers import AutoTokenizer, BertForPreTraining
 
-from analysis.store.columns import KINDS
 from analysis.store.paths import RunPaths
 from dsprobe.checkpoints.own import load_checkpoint
 from dsprobe.engine.config import probing_config
 from dsprobe.engine.state import read_state
 from dsprobe.engine.update import Engine, start_engine
-from dsprobe.facts.cloze import ClozeEncoder
-from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.trial import TrialRunner
 from dsprobe.objectives.pairs import PAIRS
+from dsprobe.runs.manifest import stored_recipe
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.ranks import lone_rank
 from dsprobe.settings.recipe import TrainingSettings
 from tests.reference import open_sampler, step_on, stock_inputs, stock_model_and_adamw
-from tests.support import checkpoint, observations, succeeds
+from tests.support import KINDS, checkpoint, observations, succeeds
 
 pytestmark = pytest.mark.gpu
 
@@ -158,10 +156,9 @@ class Bench:
 @pytest.fixture
 def bench(tiny_run, request):
     sampler, experiment = open_sampler(tiny_run), Experiment.read(RunPaths(tiny_run).experiment("main"))
-    scripts = [
-        EncodedTrial.of(each, experiment.items, PAIRS, ClozeEncoder(sampler.corpus.tokenizer, "strict"))
-        for each in experiment.trials
-    ]
+    scripts = list(
+        map(experiment.encoder(sampler, stored_recipe(RunPaths(tiny_run))).encode, experiment.trials)
+    )
     model = BertForPreTraining.from_pretrained(
         checkpoint(tiny_run, 0), hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1
     )

@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerFast
 
 from dsprobe.corpus.shuffle import shuffled
 from dsprobe.objectives.batches import NO_LABEL
+from dsprobe.objectives.causal import CAUSAL
 from dsprobe.objectives.pairs import PAIRS
 from dsprobe.objectives.sampling import BatchSampler
 
@@ -203,3 +204,14 @@ def test_byte_level_words_are_masked_whole(make_corpus):
         for is_target, run in itertools.groupby(labels, lambda label: label != NO_LABEL):
             if is_target:
                 assert set(re.findall(r"\w+", tokenizer.decode(list(run)))) <= set(re.findall(r"\w+", text))
+
+
+@pytest.mark.parametrize("drawn", [10, 25, 60])
+def test_other_text_is_in_no_background_and_no_estimation_batch(make_corpus, drawn):
+    sampler = BatchSampler(make_corpus([f"w{number} hi! w{number} bye!" for number in range(60)]), CAUSAL)
+    used = [sampler.background_batch(0, 0, drawn), sampler.estimation_batch(0, 0, drawn)]
+    other = sampler.undrawn_batch(0, 4, drawn, drawn)
+    if drawn == 60:
+        assert other is None
+        return
+    assert len(set(other.tokens[:, 1]).difference(*(batch.tokens[:, 1] for batch in used))) == 4

@@ -4,8 +4,8 @@ import pytest
 
 import analysis
 from analysis.stats.trends import Periods, holm
-from analysis.store.columns import KINDS
 from tests.analysis.stats.simulate import design, noise, observe
+from tests.support import KINDS
 
 
 def series(rows, late_gaps, steps=(0, 1, 2, 3)):

@@ -1,0 +1,71 @@
+"""How a design's results are worded and drawn. The rest of the report knows no arm or probe by name."""
+
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+import yaml
+from pydantic import BaseModel, ConfigDict
+
+from analysis.designs.design import Names
+
+
+class Quantity(NamedTuple):
+    """What a row of estimates is about."""
+
+    contrast: str
+    target: str = "correct"
+    measure: str = "net_pmi"
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Level(_Section):
+    """What to say of one estimate, by where its interval lies."""
+
+    quantity: Quantity
+    above: str  # the claim for an interval above 0
+    below: str
+    question: str  # what an interval across 0 leaves open
+    evidence: list[str | Quantity]  # Each quantity stands for its estimate and interval.
+    is_main: bool = True
+
+
+class Panel(_Section):
+    """Of curves, a plot for each contrast. Of dots, one plot with a row for each."""
+
+    contrasts: Names
+    targets: Names = ("correct", "control")
+    measure: str = "net_pmi"
+    title: str | None = None
+    own_scale: bool = False  # Otherwise a curve shares the scale of its measure's first panel.
+
+
+class Layout(_Section):
+    name: str  # of the figure's files, after the experiment's
+    title: str
+    caption: str
+    panels: list[Panel]
+
+
+class Presentation(_Section):
+    group: str  # what the unit of the intervals is called
+    headline: list[Quantity]  # for comparing runs
+    columns: dict[str, tuple[str, str]]  # of the tables: a target and a measure by heading
+    trends: dict[str, str]  # the contrasts whose trend is put into words, and what a sentence calls each
+    levels: list[Level]
+    known_object: str  # what a sentence calls the primary contrast's object
+    left_out: dict[str, str] = {}  # by a contrast that a setting of its name switches on: why items lack it
+    caveats: list[str] = []
+    terms: dict[str, str]  # definitions
+    curves: list[Layout]  # over several checkpoints, the main one first
+    dots: list[Layout]  # for a single one
+
+
+@cache
+def written_presentation(name: str) -> Presentation:
+    """That of a built-in design which has its own."""
+    text = files("analysis.designs").joinpath(f"{name}.report.yaml").read_text("utf-8")
+    return Presentation.model_validate(yaml.safe_load(text))

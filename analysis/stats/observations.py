@@ -1,0 +1,60 @@
+"""A table of observations as anyone may hand it in: checked, completed, and with its design."""
+
+import numpy as np
+import pandas as pd
+
+from analysis.designs.catalogue import ATTRIBUTE, DesignLike, as_design, design_by_names
+from analysis.designs.design import Design
+from analysis.errors import UserError
+from analysis.store.columns import OBSERVATION_DEFAULTS, SCORING_POINTS
+
+LOG_PROBABILITIES = [f"{point}_logp" for point in SCORING_POINTS]
+RANKS = [f"{point}_rank" for point in SCORING_POINTS]
+_LABELS = ["step", "trial", "item", "premise", "hypothesis", "target", "background", "category", "object"]
+NEEDED_COLUMNS = [*_LABELS, *LOG_PROBABILITIES, *RANKS]
+
+# The columns that name one update as it concerns one item, and those that name one sentence after it.
+ITEM_IN_TRIAL = ["replicate", "step", "trial", "item", "part"]
+STATEMENT = [*ITEM_IN_TRIAL, "premise", "hypothesis", "sentence"]
+
+
+def design_of(observations: pd.DataFrame, given: DesignLike | None = None) -> Design:
+    """The one that is given, or else the table's own, or else the built-in one that has its arms."""
+    _require_columns(observations)
+    arms, probes = (observations[name].dropna().unique().tolist() for name in ("premise", "hypothesis"))
+    if given is not None:
+        design = as_design(given)
+    elif ATTRIBUTE in observations.attrs:
+        design = Design.model_validate_json(observations.attrs[ATTRIBUTE])
+    else:
+        design = design_by_names(arms, probes)
+    if arms and design.arms.keys().isdisjoint(arms):
+        raise UserError(
+            f"The design {design.name} has no arm {arms[0]}. Give these observations' own design."
+        )
+    return design.with_probes(probes)
+
+
+def completed(observations: pd.DataFrame) -> pd.DataFrame:
+    """The columns that statistics read, each absent one with its default. Refuses a table that is unsound."""
+    _require_columns(observations)
+    if observations[_LABELS].isna().to_numpy().any():
+        raise UserError("Some observations do not say their step, trial, item, class or object. Mend them.")
+    if not np.isfinite(observations[LOG_PROBABILITIES].to_numpy(float)).all():
+        raise UserError("Some observations have no finite log-probability. Make them again.")
+    optional = OBSERVATION_DEFAULTS | {"replicate": 0}
+    table = observations[NEEDED_COLUMNS].assign(
+        **{name: observations.get(name, default) for name, default in optional.items()}
+    )
+    table.attrs = {}
+    # Tables that were joined have gaps where only some had the column.
+    if table[["sentence", "part"]].isna().to_numpy().any():
+        table = table.fillna({name: optional[name] for name in ("sentence", "part")})
+    if table.duplicated([*STATEMENT, "target"]).any():
+        raise UserError("Some observations occur twice. Analyse one experiment of one run at a time.")
+    return table.reset_index(drop=True)
+
+
+def _require_columns(observations: pd.DataFrame) -> None:
+    if missing := [column for column in NEEDED_COLUMNS if column not in observations]:
+        raise UserError(f"The observations have no column {missing[0]}. docs/formats.md lists the columns.")
