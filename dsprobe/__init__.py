@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 from analysis.errors import UserError
 
 if TYPE_CHECKING:
-    from dsprobe.api import probe
+    from dsprobe.api import ask, probe
 
-__all__ = ["UserError", "probe"]
+__all__ = ["UserError", "ask", "probe"]
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `dsprobe --help` does not load torch."""
-    if name != "probe":
+    if name not in __all__:
         raise AttributeError(f"module 'dsprobe' has no attribute {name!r}")
-    from dsprobe.api import probe
+    from dsprobe import api
 
-    return probe
+    return getattr(api, name)

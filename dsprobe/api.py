@@ -12,7 +12,7 @@ from analysis.store.parts import read_observations
 from analysis.store.paths import DEFAULT_EXPERIMENT
 from dsprobe import study
 from dsprobe.runtime.console import rewording
-from dsprobe.runtime.python_terms import PythonTerms
+from dsprobe.runtime.python_terms import PythonTerms, with_arguments
 from dsprobe.settings.options import RunOptions
 
 Name = str | PathLike[str]
@@ -28,7 +28,7 @@ def probe(
 ) -> pd.DataFrame:
     """Do what `dsprobe intervene --model` does, and return the observations, for `analysis.estimates`.
 
-    `settings` are those of `--set`, such as {"trials.repeats": 2}. With `run`, the work is kept in that
+    `settings` are those of `--set`, such as {"facts.design": "two-hop"}. With `run`, the work is kept in that
     folder, and a second call goes on from there. Bad input raises `dsprobe.UserError`.
     """
     with tempfile.TemporaryDirectory(prefix="dsprobe-") as scratch:
@@ -42,6 +42,25 @@ def probe(
         with rewording(PythonTerms(table_file, row_labels, temporary_run).reword):
             paths = study.intervene(options, DEFAULT_EXPERIMENT, _names(model))
             return read_observations(paths, paths.experiment(DEFAULT_EXPERIMENT))
+
+
+def ask(
+    model: Name,
+    teach: str | Sequence[str],
+    probes: str | Sequence[str],
+    *,
+    corpus: Name | Sequence[Name] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Do what `dsprobe ask` does: teach the sentences in one update, and score the probes.
+
+    Square brackets mark a sentence's object, as in "A wug can [fly]." Returns a row for each probe, in their
+    order, with `probe`, `prior_logp`, `net_pmi`, `low` and `high`. Bad input raises `dsprobe.UserError`.
+    """
+    premises, asked = ([each] if isinstance(each, str) else list(each) for each in (teach, probes))
+    options = RunOptions(settings=settings or {}, flags={"corpus.sources": corpus and _names(corpus)})
+    with rewording(with_arguments):
+        return study.ask(fspath(model), premises, asked, options)
 
 
 def _names(given: Name | Sequence[Name]) -> list[str]:

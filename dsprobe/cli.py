@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from analysis.store.paths import DEFAULT_EXPERIMENT, RUNS_FOLDER, RunPaths, find_run
+from analysis.store.spreadsheet import write_table_csv
 from analysis.terminal import escape_what_cannot_be_printed
 from dsprobe.runtime.console import VERBOSE, say
 from dsprobe.runtime.errors import explain
@@ -28,7 +29,18 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_LIST_OPTIONS = ("--corpus", "--set", "--model", "--eval", "--transfer", "--seeds")
+_LIST_OPTIONS = (
+    "--corpus",
+    "--set",
+    "--model",
+    "--eval",
+    "--transfer",
+    "--seeds",
+    "--teach",
+    "--probe",
+    "--templates",
+)
+_COMMANDS_WITH_ONE_MODEL = ("finetune", "ask")
 
 
 def _option(metavar: str, description: str, *names: str) -> Any:
@@ -41,7 +53,17 @@ OldRun = Annotated[Path | None, _option("DIR", "The run's folder; by default the
 Corpus = Annotated[
     list[str] | None, _option("SRC ...", "Files of text, JSON, CSV or Parquet; folders; hub ids.")
 ]
-Facts = Annotated[str | None, _option("SRC", "A table of your own, or a Leap-of-Thought file.")]
+Facts = Annotated[
+    str | None, _option("SRC", "A table of your own, a public set's file or folder, or invented.")
+]
+Design = Annotated[
+    str | None,
+    _option("NAME|YAML", "inheritance, free, binding, two-hop or a file; by default by the columns."),
+]
+Templates = Annotated[
+    list[str] | None, _option("FILE ...", "Tables of relation, kind and template, or ParaRel's.")
+]
+Models = Annotated[list[str] | None, _option("M ...", "Hub names, name@revision or folders.")]
 Assignments = Annotated[list[str] | None, _option("KEY=VALUE ...", "Change settings.", "--set")]
 Experiment = Annotated[str, typer.Option(help="The experiment; a run can hold several.")]
 DeepSpeedConfig = Annotated[
@@ -64,6 +86,10 @@ def _run_options(**given: Any) -> "RunOptions":
     if os.environ.get("WORLD_SIZE", "1") == "1":  # Several ranks leave it to the first, to say it once.
         options.check_names()
     return options
+
+
+def _fact_flags(source: str | None, design: str | None, templates: list[str] | None) -> dict[str, Any]:
+    return {"facts.source": source, "facts.design": design, "facts.templates": templates}
 
 
 def _next(done: str, command: str, run: RunPaths) -> str:
@@ -116,19 +142,69 @@ def intervene(
     run: OldRun = None,
     facts: Facts = None,
     name: Experiment = DEFAULT_EXPERIMENT,
-    model: Annotated[list[str] | None, _option("M ...", "Hub names, name@revision or folders.")] = None,
+    model: Models = None,
     corpus: Corpus = None,
+    design: Design = None,
+    templates: Templates = None,
     assignments: Assignments = None,
     local_rank: LocalRank = 0,
 ) -> None:
     """Inject facts at every checkpoint of a run, or into other models."""
-    options = _run_options(
-        run=run, assignments=assignments, flags={"facts.source": facts, "corpus.sources": corpus}
-    )
+    flags = _fact_flags(facts, design, templates) | {"corpus.sources": corpus}
+    options = _run_options(run=run, assignments=assignments, flags=flags)
     from dsprobe import study
 
     paths = study.intervene(options, name, model or [])
     say(_next(f"The observations are in {paths.experiment(name).root}.", "python -m analysis.report", paths))
+
+
+@app.command(epilog='Example: dsprobe ask --model gpt2 --teach "A wug can [fly]." --probe "Wugs can [fly]."')
+def ask(
+    model: Annotated[str, _option("M", "A hub name, name@revision or a folder.")],
+    teach: Annotated[list[str], _option("S ...", "Sentences with the [object] marked, or passages.")],
+    probe: Annotated[list[str], _option("S ...", "Sentences with the [object] to score.")],
+    corpus: Corpus = None,
+    out: Annotated[Path | None, _option("CSV", "Write the answer there too.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Teach a model some sentences in one update, and say what each probe gains."""
+    options = _run_options(assignments=assignments, flags={"corpus.sources": corpus})
+    from dsprobe import study
+    from dsprobe.intervene.answer import describe_answer
+    from dsprobe.settings.options import require_csv_name
+
+    require_csv_name(out)
+    answer = study.ask(model, teach, probe, options)
+    say(describe_answer(answer))
+    _write_out(out, answer)
+
+
+@app.command(epilog="Example: dsprobe score --model distilbert/distilgpt2 --facts facts.csv --out priors.csv")
+def score(
+    facts: Annotated[str, _option("SRC", "A table of your own, or a public set's file or folder.")],
+    model: Models = None,
+    run: Annotated[Path | None, _option("DIR", "For its checkpoints; by default the newest run.")] = None,
+    design: Design = None,
+    templates: Templates = None,
+    out: Annotated[Path | None, _option("CSV", "Write a row for each model, probe and object.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Score the probes without teaching anything, in models or in a run's checkpoints."""
+    options = _run_options(run=run, assignments=assignments, flags=_fact_flags(facts, design, templates))
+    from dsprobe.intervene.priors import score_priors, summary
+    from dsprobe.settings.options import require_csv_name
+    from dsprobe.settings.recipe import Recipe
+
+    require_csv_name(out, options.apply_to(Recipe()).facts)
+    priors = score_priors(options, model or [])
+    say(summary(priors))
+    _write_out(out, priors)
+
+
+def _write_out(out: Path | None, table: Any) -> None:
+    if out:
+        write_table_csv(out, table)
+        say(f"The rows are in {out}")
 
 
 @app.command(epilog="Example: dsprobe finetune swag --train train.csv --eval val.csv --endings-only")
@@ -163,15 +239,16 @@ def finetune(
 
 @app.command(epilog="Example: dsprobe facts facts.xlsx --out items.csv")
 def facts(
-    source: Annotated[str, typer.Argument(metavar="SRC", help="A table of your own, or Leap-of-Thought.")],
+    source: Annotated[str, typer.Argument(metavar="SRC", help="A table of your own, or a public set.")],
     tokenizer: Annotated[str | None, _option("T", "A hub name or a folder; by default BERT's.")] = None,
     out: Annotated[Path | None, _option("CSV", "Write the usable items, with controls filled in.")] = None,
+    design: Design = None,
+    templates: Templates = None,
     assignments: Assignments = None,
 ) -> None:
     """Check facts row by row, and count what can be probed."""
-    options = _run_options(
-        assignments=assignments, flags={"facts.source": source, "model.tokenizer": tokenizer}
-    )
+    flags = _fact_flags(source, design, templates) | {"model.tokenizer": tokenizer}
+    options = _run_options(assignments=assignments, flags=flags)
     from dsprobe.intervene.fact_check import check_facts
 
     check_facts(options, out)
@@ -229,8 +306,10 @@ def _repeat_list_options(arguments: Sequence[str]) -> list[str]:
     repeated: list[str] = []
     option = None
     for argument in arguments:
-        if argument.startswith("-"):
-            takes_one = argument == "--model" and "finetune" in repeated
+        if (
+            argument.startswith("-") and " " not in argument.partition("=")[0]
+        ):  # A sentence may open with a dash.
+            takes_one = argument == "--model" and repeated and repeated[0] in _COMMANDS_WITH_ONE_MODEL
             option = argument if argument in _LIST_OPTIONS and not takes_one else None
         elif option and repeated[-1] != option:
             repeated.append(option)

@@ -17,6 +17,8 @@ from dsprobe.settings.options import RunOptions
 from dsprobe.settings.recipe import Recipe
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from dsprobe.finetune.jobs import FinetuneSeries
 
 # Each stage takes seconds to import, which the other stages and bad input should not have to wait for.
@@ -44,6 +46,16 @@ def intervene(options: RunOptions, name: str, models: Sequence[str]) -> RunPaths
     with _held_by_first(run, ranks, lambda: prepare_experiment(options, run, paths, models)):
         _probe(run, paths, ranks)
     return run
+
+
+def ask(model: str, teach: Sequence[str], probes: Sequence[str], options: RunOptions) -> "pd.DataFrame":
+    from dsprobe.questions.typed import typed_item
+
+    item = typed_item(teach, probes)
+    from dsprobe.intervene import asking
+
+    with keeping_freed_memory():
+        return asking.ask(model, item, probes, options)
 
 
 def finetune(options: RunOptions, task: str, name: str, on_checkpoints: bool) -> RunPaths:
@@ -93,15 +105,19 @@ def _prepare_run(
     options: RunOptions, run: RunPaths, ranks: int, whole_study: bool = False
 ) -> list["FinetuneSeries"]:
     """Check the inputs of every stage before anything is written. Returns what there is to fine-tune."""
+    from dsprobe.intervene.checkpoint_choice import require_steps
     from dsprobe.intervene.experiment import Experiment
     from dsprobe.intervene.settling import settle_experiment
     from dsprobe.objectives.pairs import PAIRS
     from dsprobe.pretrain.prepare import plan_pretraining, write_plan
+    from dsprobe.questions.encoder import SentenceEncoder
 
     plan = plan_pretraining(options, run, ranks, with_finetuning=whole_study)
     recipe, main, experiment = plan.recipe, run.experiment(DEFAULT_EXPERIMENT), None
     if whole_study or options.changes_facts:
-        experiment = settle_experiment(main, recipe, PAIRS.cloze_encoder(plan.tokenizer, recipe.facts.rules))
+        require_steps(recipe.trials.checkpoints, recipe.training.checkpoint_steps())
+        encoder = SentenceEncoder(PAIRS, plan.tokenizer, recipe, recipe.model.positions)
+        experiment = settle_experiment(main, recipe, encoder)
     tasks = [_read_task(run, recipe, task) for task in recipe.finetune.tasks] if whole_study else []
     write_plan(plan)
     if experiment and experiment != Experiment.find(main):

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from platformdirs.unix import Unix
-
+from dsprobe.inputs.cache import cache_folder
 from dsprobe.inputs.text import read_bytes
 from dsprobe.runtime.console import say
 from dsprobe.runtime.errors import UserError, first_line
@@ -26,8 +25,7 @@ def cached_gzip(url: str, unzipped_sha256: str, fix: str) -> Path:
     """
     import pooch
 
-    # Unix's rule on macOS too, as for the hub's models: $XDG_CACHE_HOME, or else ~/.cache.
-    path = Unix("dsprobe").user_cache_path / url.rsplit("/", 1)[-1]
+    path = cache_folder() / url.rsplit("/", 1)[-1]
     if path.is_file():
         if _has_content(path, unzipped_sha256):
             return path

@@ -1,4 +1,4 @@
-"""Messages are written for the command line. This rewords them for a caller of `dsprobe.probe`."""
+"""Messages are written for the command line. This rewords them for a caller in Python."""
 
 import re
 import shlex
@@ -15,6 +15,8 @@ _ARGUMENTS = {
     "--set": "settings",
     "--model": "model=",
     "--facts": "facts=",
+    "--design": "the setting facts.design",
+    "--templates": "the setting facts.templates",
     "--corpus": "corpus=",
     "--run": "run=",
     "--name": "run=",  # A call has one experiment, so another one takes another folder.
@@ -35,7 +37,7 @@ class PythonTerms:
         message = _NEW_EXPERIMENT.sub("a call with another run=", message)
         # Splitting puts the commands at the odd places.
         return "".join(
-            self._in_command(part) if place % 2 else _with_arguments(self._in_prose(part))
+            self._in_command(part) if place % 2 else with_arguments(self._in_prose(part))
             for place, part in enumerate(_COMMAND.split(message))
         )
 
@@ -57,7 +59,7 @@ class PythonTerms:
         return f"{found[1]}row {self.row_labels[int(found[2]) - 1]}"
 
 
-def _with_arguments(text: str) -> str:
+def with_arguments(text: str) -> str:
     text = _ASSIGNMENT.sub(_as_settings, text)
     return _FLAG.sub(lambda flag: _ARGUMENTS[flag[0]], text)
 
