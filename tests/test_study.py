@@ -47,7 +47,7 @@ def test_a_finished_study_is_not_done_again_and_leaves_no_process_group(run_copy
         (["--corpus", "empty"], "folder empty is empty"),
         (["--facts", "missing.jsonl"], "missing.jsonl does not exist"),
         (["--facts", "empty.txt"], "no usable facts"),
-        (["--facts", "empty"], "empty cannot be read"),
+        (["--facts", "empty"], "The folder empty holds no table"),
         (["--deepspeed_config", "missing.json"], "missing.json does not exist"),
         (["--set", "training.steps"], "is not KEY=VALUE"),
         (["--set", "model.tokenizer=empty"], "The tokenizer empty cannot be opened"),

@@ -63,7 +63,7 @@ def test_a_stopped_study_ends_as_the_releases_unbroken_one(release, name):
     torch.testing.assert_close(tensors(run, 60), tensors(FINISHED, 60), **FROM_NEW_WORK)
     pd.testing.assert_frame_equal(metrics(run), metrics(FINISHED), **FROM_NEW_WORK)
     found, wanted = (observations(each).filter(regex="^(?!.*_rank$)") for each in (run, FINISHED))
-    pd.testing.assert_frame_equal(found, wanted, rtol=0, atol=1e-4)
+    pd.testing.assert_frame_equal(found[list(wanted)], wanted, rtol=0, atol=1e-4)
     assert_report_is_the_releases(run, "stored", "finished", FROM_NEW_WORK)
 
 

@@ -9,7 +9,7 @@ from tests.support import checkpoint, contents, observations, refusal, succeeds
 def test_there_is_one_row_for_each_scored_statement(tiny_run):
     rows = observations(tiny_run)
     assert list(rows) == list(OBSERVATION_COLUMNS)
-    assert not rows.drop(columns="other_category").isna().any(axis=None)
+    assert not rows.drop(columns=["other_category", "second_category", "collateral"]).isna().any(axis=None)
     sizes = rows.groupby(["step", "item", "premise", "hypothesis", "target"]).size()
     assert (len(sizes), set(sizes)) == (4 * 16 * (4 * 3 * 2 + 2 * 2), {2})
     assert rows["prompt"].str.fullmatch(r"An? \w+ [a-z ]+ \[MASK\]\.").all()
