@@ -14,7 +14,7 @@ from transformers import BertConfig, BertForPreTraining
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.engine.config import Config, default_config_path, read_config, resolve
 from dsprobe.engine.hardware import fit_to_machine
-from dsprobe.model.bert import drawing_weights
+from dsprobe.model.architectures import drawing_weights
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.pairs import PAIRS
 from dsprobe.objectives.sampling import BatchSampler

@@ -16,6 +16,7 @@ from dsprobe.engine.update import start_engine
 from dsprobe.model.linear import onednn_product, prefers_onednn
 from dsprobe.model.parameters import decay_groups
 from dsprobe.objectives.batches import NO_LABEL, Batch
+from dsprobe.objectives.pairs import PAIRS
 from dsprobe.pretrain.loop import train_step
 from dsprobe.pretrain.metrics import RunningLosses
 from dsprobe.runtime.devices import uses_gpu
@@ -27,7 +28,8 @@ def ours(bench: Bench) -> Iterator[Callable[[], Round]]:
     with lone_rank(), start_engine(bench.model(), bench.training_config()) as engine:
         running, numbers = RunningLosses(), itertools.count(1)
         yield _rounds(
-            bench, lambda batch: train_step(engine, batch, 0, next(numbers), bench.rows, Ranks(), running)
+            bench,
+            lambda batch: train_step(engine, PAIRS, batch, 0, next(numbers), bench.rows, Ranks(), running),
         )
 
 

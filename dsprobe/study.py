@@ -108,7 +108,7 @@ def _prepare_run(
     from dsprobe.intervene.checkpoint_choice import require_steps
     from dsprobe.intervene.experiment import Experiment
     from dsprobe.intervene.settling import settle_experiment
-    from dsprobe.objectives.pairs import PAIRS
+    from dsprobe.objectives.catalogue import objective_of_recipe
     from dsprobe.pretrain.prepare import plan_pretraining, write_plan
     from dsprobe.questions.encoder import SentenceEncoder
 
@@ -116,7 +116,7 @@ def _prepare_run(
     recipe, main, experiment = plan.recipe, run.experiment(DEFAULT_EXPERIMENT), None
     if whole_study or options.changes_facts:
         require_steps(recipe.trials.checkpoints, recipe.training.checkpoint_steps())
-        encoder = SentenceEncoder(PAIRS, plan.tokenizer, recipe, recipe.model.positions)
+        encoder = SentenceEncoder(objective_of_recipe(recipe), plan.tokenizer, recipe, plan.longest_input)
         experiment = settle_experiment(main, recipe, encoder)
     tasks = [_read_task(run, recipe, task) for task in recipe.finetune.tasks] if whole_study else []
     write_plan(plan)

@@ -1,6 +1,7 @@
 """The method written plainly with stock transformers and torch, to hold dsprobe against."""
 
 import json
+import re
 
 import numpy as np
 import torch
@@ -22,8 +23,13 @@ def open_sampler(run):
 
 def stock_model_and_adamw(folder, rate):
     model = BertForPreTraining.from_pretrained(folder).eval()
+    return model, adamw_of(model, folder, rate)
+
+
+def adamw_of(model, folder, rate):
+    """With the moments of the checkpoint in `folder`."""
     named = dict(model.named_parameters())
-    undecayed = {name for name in named if "bias" in name or "LayerNorm" in name}
+    undecayed = {name for name in named if re.search("bias|norm|ln_", name.lower())}
     groups = [
         {"params": [named[name] for name in named if name not in undecayed], "weight_decay": 0.01},
         {"params": [named[name] for name in named if name in undecayed], "weight_decay": 0.0},
@@ -36,7 +42,7 @@ def stock_model_and_adamw(folder, rate):
             "step": torch.tensor(float(step)),
             **{moment: moments[f"{moment}/{name}"].clone() for moment in ("exp_avg", "exp_avg_sq")},
         }
-    return model, optimizer
+    return optimizer
 
 
 def stock_inputs(batch):

@@ -115,9 +115,8 @@ def caveats(results: ExperimentResults) -> list[str]:
             f"{results.presentation.known_object} already has a median probability of {median:.0%} "
             f"{results.at_last}. That leaves its PMI little room, so a decline may only be this ceiling."
         )
-    is_causal = results.record.released and results.record.released.objective == "causal"
     after_object = pd.Series(last["prompt"].unique()).astype(str).str.rpartition(MASK)[2]
-    if is_causal and (unread := after_object.str.contains(r"\w").sum()):
+    if results.is_causal and (unread := after_object.str.contains(r"\w").sum()):
         notes.append(
             f"A causal model ignores what follows the object, which concerns {counted(unread, 'prompt')}."
         )

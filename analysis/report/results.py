@@ -58,6 +58,7 @@ class ExperimentResults:
     trends: pd.DataFrame
     repeated_model: tuple[int, int] | None  # an early and a late step that have the same weights
     is_partial: bool = False  # its step is a checkpoint with only some of its trials
+    is_causal: bool = False
 
     @cached_property
     def whole(self) -> pd.DataFrame:
@@ -182,7 +183,9 @@ def load_results(run: RunPaths) -> RunResults:
             # A checkpoint with some of its trials has other items, and would put a false bend in every curve.
             observations = read_steps(run, paths, complete or started[-1:])
             results = analyse(paths.name, record, observations, schedule, _read_counts(paths))
-            experiments.append(replace(results, is_partial=not complete))
+            experiments.append(
+                replace(results, is_partial=not complete, is_causal=_is_causal(manifest, record))
+            )
     for each in series:
         if each.unfinished or (each.on_checkpoints and set(each.steps) != set(run.saved_steps())):
             command = f"the `dsprobe finetune {each.record.shared['task']}` command that started it"
@@ -190,6 +193,12 @@ def load_results(run: RunPaths) -> RunResults:
     metrics = pd.DataFrame(read_metrics(run), dtype=float)
     scored = [each for each in series if len(each.scores)]
     return RunResults(run.root.resolve().name, run, manifest, metrics, experiments, scored, unfinished)
+
+
+def _is_causal(manifest: Manifest | None, record: ExperimentRecord) -> bool:
+    if record.released:
+        return record.released.objective == "causal"
+    return manifest is not None and manifest.recipe["training"].get("objective") == "causal"
 
 
 def read_steps(run: RunPaths, paths: ExperimentPaths, steps: Sequence[int]) -> pd.DataFrame:

@@ -11,6 +11,13 @@ from analysis.report.results import ExperimentResults, pick
 from analysis.stats.measures import COLLATERAL
 from analysis.store.columns import FEWEST_CLASSES
 from analysis.store.manifest import Manifest, Start
+from analysis.store.records import Settings
+
+_OBJECTIVES = {
+    "pairs": "Masked words and sentence order",
+    "masked": "Masked words",
+    "causal": "The next token",
+}
 
 
 def _cell(table: pd.DataFrame, contrast: str, target: str, measure: str) -> str:
@@ -101,8 +108,9 @@ def run_table(manifest: Manifest) -> Table:
     recipe, counts = manifest.recipe, manifest.corpus.counts
     model, training = recipe["model"], recipe["training"]
     facts = [
-        ("Model", f"BERT, {model['layers']} layers of {model['hidden_size']}, dropout {model['dropout']:g}"),
-        ("Tokenizer", model["tokenizer"]),
+        ("Model", _describe_model(model)),
+        ("Objective", _OBJECTIVES[training.get("objective") or "pairs"]),
+        ("Tokenizer", file_name(model["tokenizer"])),
         ("Corpus", ", ".join(map(file_name, recipe["corpus"]["sources"]))),
         (
             "Text",
@@ -123,6 +131,18 @@ def run_table(manifest: Manifest) -> Table:
     return Table(
         "What it takes to repeat it", "run.json has every setting.", [], [list(fact) for fact in facts]
     )
+
+
+def _describe_model(model: Settings) -> str:
+    phrases = [
+        model.get("architecture", "BERT"),
+        f"{model['layers']} layers of {model['hidden_size']}",
+        f"dropout {model['dropout']:g}",
+        *(f"{key} {value}" for key, value in model.get("config", {}).items()),
+    ]
+    if released := model.get("init_from"):
+        phrases.append(f"from the weights of {file_name(released)}")
+    return ", ".join(phrases)
 
 
 def _engine(start: Start) -> str:

@@ -116,7 +116,7 @@ def _own_checkpoint(run: RunPaths, step: int, follows: int | None, optimizer_sta
     record = read_checkpoint_record(run.checkpoint(step))
     model, seed = record.recipe["model"], record.recipe["seed"]
     return ProbedCheckpoint(
-        name=f"bert-{model['layers']}x{model['hidden_size']}-seed{seed}",
+        name=f"{model.get('architecture', 'bert')}-{model['layers']}x{model['hidden_size']}-seed{seed}",
         place=str(run.checkpoint(step).absolute()),
         step=step,
         optimizer_state=optimizer_state,

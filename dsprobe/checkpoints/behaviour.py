@@ -27,12 +27,15 @@ def require_sound_behaviour(
     name: str, model: Any, objective: Objective, vocabulary: Vocabulary, length: int
 ) -> None:
     """Refuse, with the cause, a model whose scores or updates would be wrong in rows of `length` tokens."""
-    try:
-        fault = _fault(model, objective, vocabulary, length)
-    except Exception as error:  # Whatever an architecture raises when it wants other inputs.
-        fault = f"it cannot be run on rows of tokens alone ({first_line(error):.200})"
-    if fault:
+    if fault := behaviour_fault(model, objective, vocabulary, length):
         raise UserError(f"{name} cannot be probed as a {objective.name} model: {fault}. Give another model.")
+
+
+def behaviour_fault(model: Any, objective: Objective, vocabulary: Vocabulary, length: int) -> str | None:
+    try:
+        return _fault(model, objective, vocabulary, length)
+    except Exception as error:  # Whatever an architecture raises when it wants other inputs.
+        return f"it cannot be run on rows of tokens alone ({first_line(error):.200})"
 
 
 def _fault(model: Any, objective: Objective, vocabulary: Vocabulary, length: int) -> str | None:

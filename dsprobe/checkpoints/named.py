@@ -16,11 +16,10 @@ from analysis.store.paths import CHECKPOINT_RECORD
 from dsprobe.checkpoints import trainer, zero
 from dsprobe.checkpoints.own import load_checkpoint
 from dsprobe.checkpoints.training_state import SavedOptimizer, initial_state, tensors_sha256
-from dsprobe.model.bert import drawing_weights
+from dsprobe.model.architectures import drawing_weights
 from dsprobe.model.pretrained import open_config, open_model
-from dsprobe.objectives.catalogue import objective_of_model
+from dsprobe.objectives.catalogue import objective_of_model, objective_of_recipe
 from dsprobe.objectives.objective import Objective
-from dsprobe.objectives.pairs import PAIRS
 from dsprobe.settings.recipe import Recipe
 from dsprobe.settings.stored import from_stored
 
@@ -82,7 +81,9 @@ class NamedModel:
         )
 
     def objective(self) -> Objective:
-        return PAIRS if self._own_record else objective_of_model(self.name, open_config(self.home))
+        if self.folder and self._own_record:
+            return objective_of_recipe(_recipe(self.folder, self._own_record))
+        return objective_of_model(self.name, open_config(self.home))
 
     def step(self) -> int | None:
         """From its name if that has one, or else from what its trainer recorded."""
@@ -116,8 +117,7 @@ class NamedModel:
 
     def _load_own(self, folder: Path, record: CheckpointRecord, with_optimizer: bool) -> LoadedCheckpoint:
         state = load_checkpoint(folder, record.step)
-        training = from_stored(Recipe, record.recipe, folder / CHECKPOINT_RECORD).training
-        saved = SavedOptimizer(state, training.model_dump(include=_ADAM_SETTINGS))
+        saved = SavedOptimizer(state, _recipe(folder, record).training.model_dump(include=_ADAM_SETTINGS))
         model = _with_weights(self._blank_model(), state.weights)
         return LoadedCheckpoint(model, saved if with_optimizer else None, record.state_sha256)
 
@@ -146,6 +146,10 @@ def without_step(place: str) -> str:
     """A hub name or a folder, less the part that says its step."""
     path = Path(place)
     return str(path.parent / _STEP.sub("", path.name))
+
+
+def _recipe(folder: Path, record: CheckpointRecord) -> Recipe:
+    return from_stored(Recipe, record.recipe, folder / CHECKPOINT_RECORD)
 
 
 def _with_weights(model: Any, weights: dict[str, Tensor]) -> Any:

@@ -1,5 +1,6 @@
 """dsprobe's checkpoints: a transformers folder, plus Adam's moments and the counts. Nothing is pickled."""
 
+import copy
 from pathlib import Path
 
 from safetensors.torch import load_file, save_file
@@ -31,12 +32,12 @@ def save_checkpoint(
 ) -> None:
     with replacing(folder) as draft:
         config.save_pretrained(draft)
-        tokenizer.save_pretrained(draft)
+        _as_read_by(config, tokenizer).save_pretrained(draft)
         save_file(state.weights, draft / WEIGHTS_FILE, metadata={"format": "pt"})
         moments = {
-            f"{moment}/{name}": state.moments[moment][name]
+            f"{moment}/{name}": tensor
             for moment in ADAM_MOMENTS
-            for name in state.weights
+            for name, tensor in state.moments[moment].items()
         }
         save_file(moments, draft / OPTIMIZER_FILE)
         CheckpointRecord(
@@ -50,14 +51,25 @@ def save_checkpoint(
         ).write(draft / CHECKPOINT_RECORD)
 
 
+def _as_read_by(config: PretrainedConfig, tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
+    """Without segment ids, if the model has none. GPT-2 would take them for words, and add those."""
+    if getattr(config, "type_vocab_size", 0) or "token_type_ids" not in tokenizer.model_input_names:
+        return tokenizer
+    plain = copy.copy(tokenizer)
+    plain.model_input_names = ["input_ids", "attention_mask"]
+    plain.init_kwargs = tokenizer.init_kwargs | {"model_input_names": plain.model_input_names}
+    return plain
+
+
 def load_checkpoint(folder: Path, step: int) -> TrainingState:
     record = verify_checkpoint(folder)
     if record.step != step:
         raise UserError(f"{folder} holds the checkpoint of step {record.step}. Move it out of the run.")
     weights, moments = load_file(folder / WEIGHTS_FILE), load_file(folder / OPTIMIZER_FILE)
+    trained = [name for name in weights if f"{ADAM_MOMENTS[0]}/{name}" in moments]
     return TrainingState(
         weights,
-        {moment: {name: moments[f"{moment}/{name}"] for name in weights} for moment in ADAM_MOMENTS},
+        {moment: {name: moments[f"{moment}/{name}"] for name in trained} for moment in ADAM_MOMENTS},
         step,
         record.adam_step,
         record.loss_scaler,

@@ -8,8 +8,7 @@ from analysis.store.experiment import ExperimentRecord, NamedModels, ProbedCheck
 from analysis.store.paths import ExperimentPaths, RunPaths
 from dsprobe.checkpoints.named import LoadedCheckpoint, NamedModel
 from dsprobe.corpus.corpus import Corpus
-from dsprobe.objectives.catalogue import OBJECTIVES
-from dsprobe.objectives.pairs import PAIRS
+from dsprobe.objectives.catalogue import OBJECTIVES, objective_of_recipe
 from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.runs.manifest import stored_recipe
 from dsprobe.settings.recipe import Recipe
@@ -30,7 +29,7 @@ class CheckpointSeries:
             sampler = named_models_sampler(Corpus.open(experiment.tokens, recipe), record.released)
         else:
             recipe = stored_recipe(run)
-            sampler = BatchSampler(Corpus.open(run.tokens, recipe), PAIRS)
+            sampler = BatchSampler(Corpus.open(run.tokens, recipe), objective_of_recipe(recipe))
         return cls(probed_checkpoints(run, record), recipe, sampler)
 
     def load(self, step: int) -> LoadedCheckpoint:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from dsprobe.checkpoints.adam import adam_settings, for_parameters, mismatch
 from dsprobe.checkpoints.inert import WITHOUT_STATE, load_inert
 from dsprobe.checkpoints.training_state import ADAM_MOMENTS, SavedOptimizer, TrainingState
-from dsprobe.model.bert import drawing_weights
+from dsprobe.model.architectures import drawing_weights
 from dsprobe.runtime.errors import UserError, first_line
 
 _MODEL_STATES = "mp_rank_00_model_states.pt"

@@ -75,15 +75,24 @@ def start_engine(
     accelerator = deepspeed.accelerator.get_accelerator()
     if config["fp16"]["enabled"] and accelerator.device_name() == "cpu":
         accelerator.is_fp16_supported = lambda: True  # Slow, but the recipe has forbidden the fallback.
+    frequencies = _rotary_frequencies(model)
     engine, *_ = deepspeed.initialize(
         model=_Wrapper(model), model_parameters=decay_groups(model, decays), config=copy.deepcopy(config)
     )
+    # DeepSpeed rounds every buffer. In 16 bits these would give other angles than trials in fp32 do.
+    for name, buffer in _rotary_frequencies(model).items():
+        owner, _, attribute = name.rpartition(".")
+        setattr(model.get_submodule(owner), attribute, frequencies[name].to(buffer.device))
     if engine.world_size == 1:
         _skip_needless_copies(engine.optimizer)
     try:
         yield Engine(model, engine)
     finally:
         engine.destroy()
+
+
+def _rotary_frequencies(model: nn.Module) -> dict[str, Tensor]:
+    return {name: buffer.data for name, buffer in model.named_buffers() if name.endswith("inv_freq")}
 
 
 def _skip_needless_copies(zero: Any) -> None:

@@ -3,14 +3,14 @@
 from typing import Any
 
 from safetensors.torch import save_model as save_tensors
-from transformers import PreTrainedTokenizerBase
+from transformers import PretrainedConfig, PreTrainedTokenizerBase
 
 from analysis.store.atomic import replacing
 from analysis.store.finetuning import FinetuneResultsRecord
 from analysis.store.hashes import Seals, file_sha256
 from dsprobe.corpus.tokenizer import count_tokenizer, load_tokenizer, open_tokenizer
 from dsprobe.finetune.jobs import FinetuneJob
-from dsprobe.model.bert import bert_config, drawing_weights
+from dsprobe.model.architectures import drawing_weights, new_config
 from dsprobe.model.pretrained import MODEL_FIX, open_config, open_with_new_head
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import CORPUS_TOKENIZER, UNTRAINED_MODEL
@@ -21,13 +21,13 @@ def starting_model(job: FinetuneJob) -> tuple[Any, PreTrainedTokenizerBase]:
     with drawing_weights("head", job.seed):
         if job.model == UNTRAINED_MODEL:
             tokenizer = _untrained_tokenizer(job)
-            config = bert_config(job.series.recipe.model, tokenizer)
+            config = new_config(job.series.recipe.model, tokenizer)
+            _require_head(job, config)
             # BERT's usual scale leaves a narrow model too nearly linear to learn from so few examples.
             config.update(task.head_options | {"initializer_range": config.hidden_size**-0.5})
             return task.model_class.from_config(config), tokenizer
         config = open_config(job.model)
-        if type(config) not in task.model_class._model_mapping or config.is_encoder_decoder:
-            raise UserError(f"{job.model} is a {config.model_type} model, with no head for this. {MODEL_FIX}")
+        _require_head(job, config)
         tokenizer = open_tokenizer(job.model, MODEL_FIX)
         if tokenizer.pad_token_id is None:
             raise UserError(f"{job.model} has no padding token. Give an encoder such as BERT with --model.")
@@ -35,6 +35,11 @@ def starting_model(job: FinetuneJob) -> tuple[Any, PreTrainedTokenizerBase]:
         return open_with_new_head(
             task.model_class, job.model, keep_saved_head, **task.head_options
         ), tokenizer
+
+
+def _require_head(job: FinetuneJob, config: PretrainedConfig) -> None:
+    if type(config) not in job.series.task.model_class._model_mapping or config.is_encoder_decoder:
+        raise UserError(f"{job.model} is a {config.model_type} model, with no head for this. {MODEL_FIX}")
 
 
 def _untrained_tokenizer(job: FinetuneJob) -> PreTrainedTokenizerBase:

@@ -12,13 +12,16 @@ from analysis.store.experiment import ExperimentRecord, NamedModels, ProbedCheck
 from analysis.store.hashes import json_sha256
 from analysis.store.manifest import Manifest
 from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths
+from analysis.store.records import RESTORE
 from dsprobe.checkpoints.inspection import inspect_models
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.corpus.sources import Source
 from dsprobe.intervene.checkpoint_choice import require_steps
 from dsprobe.intervene.experiment import Experiment
+from dsprobe.model.architectures import weightless_model
+from dsprobe.model.pretrained import longest_input, open_config
+from dsprobe.objectives.catalogue import objective_of_recipe
 from dsprobe.objectives.objective import Objective
-from dsprobe.objectives.pairs import PAIRS
 from dsprobe.runs.corpus import locate_corpus
 from dsprobe.runs.manifest import require_checkpoints, stored_recipe, with_settings_of
 from dsprobe.settings.options import RunOptions
@@ -84,9 +87,9 @@ def _own_checkpoints(options: RunOptions, run: RunPaths, paths: ExperimentPaths)
     require_steps(recipe.trials.checkpoints, recipe.training.checkpoint_steps())
     if not run.tokens.is_dir():
         raise UserError(f"{run.tokens} is missing. Make it again with `dsprobe prepare {run.option}`.")
-    return Target(
-        recipe, PAIRS, Corpus.open(run.tokens, recipe).tokenizer, recipe.model.positions, run.tokens
-    )
+    objective, config = objective_of_recipe(recipe), open_config(str(run.saves()[0]), RESTORE)
+    longest = longest_input(weightless_model(config, objective.model_class))
+    return Target(recipe, objective, Corpus.open(run.tokens, recipe).tokenizer, longest, run.tokens)
 
 
 def _first_of_named_models(run: RunPaths) -> ExperimentPaths | None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 
 def trained_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
@@ -23,3 +23,13 @@ def decay_groups(model: nn.Module, decays: Mapping[str, float] | None = None) ->
         {"params": [parameter for parameter in named.values() if parameter.ndim > 1]},
         {"params": [parameter for parameter in named.values() if parameter.ndim <= 1], "weight_decay": 0.0},
     ]
+
+
+def untrained_tensors(model: nn.Module) -> dict[str, Tensor]:
+    """Copies of what else a checkpoint has to hold: frozen parameters, and buffers that are saved."""
+    trained = set(map(id, trained_parameters(model).values()))
+    return {
+        name: tensor.detach().clone()
+        for name, tensor in model.state_dict(keep_vars=True).items()
+        if id(tensor) not in trained
+    }

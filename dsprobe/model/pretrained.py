@@ -19,19 +19,31 @@ _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 _LONGEST_WITHOUT_LIMIT = 512
 
 
-def open_config(name: str) -> PretrainedConfig:
-    return open_pretrained(AutoConfig.from_pretrained, name, "model", MODEL_FIX)
+def open_config(name: str, fix: str = MODEL_FIX) -> PretrainedConfig:
+    return open_pretrained(AutoConfig.from_pretrained, name, "model", fix)
 
 
 def open_model(model_class: Any, name: str) -> Any:
     """In fp32, with nothing left at random."""
     model, missing, mismatched = _open(model_class, name)
-    if random := sorted(missing | mismatched):
+    _require_nothing_random(name, missing | mismatched)
+    return model
+
+
+def open_with_order_head(model_class: Any, name: str) -> tuple[Any, bool]:
+    """A BERT for sentence pairs, and whether its head for their order was drawn from torch's random state."""
+    model, missing, mismatched = _open(model_class, name)
+    of_order = {key for key in missing if "pooler" in key or "seq_relationship" in key}
+    _require_nothing_random(name, (missing | mismatched) - of_order)
+    return model, bool(of_order)
+
+
+def _require_nothing_random(name: str, keys: set[str]) -> None:
+    if keys:
         raise UserError(
-            f"{name} has no language-model head ({random[0]} is missing), and a random one would score "
+            f"{name} has no language-model head ({min(keys)} is missing), and a random one would score "
             "noise. Give a checkpoint that was saved with its head."
         )
-    return model
 
 
 def open_with_new_head(model_class: Any, name: str, keep_saved_head: bool = False, **options: Any) -> Any:

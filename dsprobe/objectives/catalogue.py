@@ -9,10 +9,16 @@ from dsprobe.objectives.causal import CAUSAL
 from dsprobe.objectives.masked import MASKED
 from dsprobe.objectives.objective import Objective
 from dsprobe.objectives.pairs import PAIRS
+from dsprobe.settings.recipe import Recipe
 
 OBJECTIVES = {objective.name: objective for objective in (PAIRS, MASKED, CAUSAL)}
 
 _FIX = "Give a masked or a causal language model."
+
+
+def objective_of_recipe(recipe: Recipe) -> Objective:
+    """That of a run's own pre-training, from its settled or stored recipe."""
+    return OBJECTIVES[recipe.training.objective or PAIRS.name]
 
 
 def objective_of_model(name: str, config: PretrainedConfig) -> Objective:

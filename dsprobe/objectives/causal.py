@@ -18,6 +18,7 @@ class CausalObjective(Objective):
     name = "causal"
     model_class = AutoModelForCausalLM
     is_causal = True
+    loss_name = "next_token_loss"
 
     def open_tokenizer(self, name: str) -> PreTrainedTokenizerBase:
         return open_tokenizer(name)

@@ -18,6 +18,7 @@ class MaskedObjective(Objective):
     name = "masked"
     model_class = AutoModelForMaskedLM
     is_causal = False
+    loss_name = "mlm_loss"
 
     def open_tokenizer(self, name: str) -> PreTrainedTokenizerBase:
         return load_tokenizer(name, roles=["mask"])

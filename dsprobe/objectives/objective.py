@@ -32,6 +32,8 @@ class Objective(ABC):
     name: ClassVar[str]  # in records
     model_class: ClassVar[Any]  # the transformers Auto class with this objective's head
     is_causal: ClassVar[bool]  # whether a position sees only those before it
+    has_order: ClassVar[bool] = False  # whether rows are pairs, whose order is predicted too
+    loss_name: ClassVar[str]  # of the words' loss, in metrics
 
     @abstractmethod
     def open_tokenizer(self, name: str) -> PreTrainedTokenizerBase:

@@ -20,6 +20,7 @@ class PairsObjective(MaskedObjective):
 
     name = "pairs"
     model_class = AutoModelForPreTraining
+    has_order = True
 
     def open_tokenizer(self, name: str) -> PreTrainedTokenizerBase:
         return load_tokenizer(name)

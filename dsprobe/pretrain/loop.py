@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,16 @@ from dsprobe.engine.config import MICRO_BATCH, Config, resolve
 from dsprobe.engine.hardware import describe, fit_to_machine
 from dsprobe.engine.state import load_state, read_state
 from dsprobe.engine.update import Engine, start_engine
-from dsprobe.model.bert import new_bert
 from dsprobe.model.dropout import Dropout
+from dsprobe.model.parameters import untrained_tensors
 from dsprobe.objectives.batches import Batch
-from dsprobe.objectives.pairs import PAIRS
+from dsprobe.objectives.catalogue import objective_of_recipe
+from dsprobe.objectives.objective import Objective
 from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.pretrain.held_out import held_out_metrics
 from dsprobe.pretrain.metrics import RunningLosses, append_metrics, drop_metrics_from, status_line
 from dsprobe.pretrain.resume import latest_save, prune_resume_points
+from dsprobe.pretrain.starting_model import model_config, random_model, starting_model
 from dsprobe.runs.manifest import package_versions, read_manifest, stored_recipe
 from dsprobe.runtime.console import progress, say
 from dsprobe.runtime.errors import UserError
@@ -49,30 +51,40 @@ def train(run: RunPaths, ranks: Ranks) -> None:
     config = fit_to_machine(
         resolve(manifest.deepspeed_config, recipe.training, ranks.count), recipe.engine.fallback
     )
-    model = new_bert(recipe.model, corpus.tokenizer, recipe.seed)
     if latest:
         state = load_checkpoint(latest.folder, latest.step)
+        model = random_model(model_config(run, recipe, corpus.tokenizer), recipe)
+        model.load_state_dict(state.weights, strict=False)  # Tied weights come once.
         running = RunningLosses.resumed(read_checkpoint_record(latest.folder).window, ranks)
     else:
+        model = starting_model(model_config(run, recipe, corpus.tokenizer), recipe)
         state, running = initial_state(model), RunningLosses()
+    sampler, untrained = BatchSampler(corpus, objective_of_recipe(recipe)), untrained_tensors(model)
     with ranks.process_group(), start_engine(model, config) as engine:
         load_state(engine, state)
         done = state.step
         del state
-        training = _Training(run, manifest, recipe, BatchSampler(corpus, PAIRS), engine, config, ranks)
+        training = _Training(run, manifest, recipe, sampler, engine, untrained, config, ranks)
         training.begin(done, is_new=not latest)
         status = training.go_on(done, running)
     say(f"Pre-trained to step {steps:,}{status}.")
 
 
 def train_step(
-    engine: Engine, batch: Batch, seed: int, step: int, micro_batch: int, ranks: Ranks, running: RunningLosses
+    engine: Engine,
+    objective: Objective,
+    batch: Batch,
+    seed: int,
+    step: int,
+    micro_batch: int,
+    ranks: Ranks,
+    running: RunningLosses,
 ) -> None:
     """Every rank builds the whole batch, so it knows the global counts without asking the others."""
     global_target_count = batch.target_count
 
     def share(number: int, rows: Batch) -> Tensor:
-        losses = PAIRS.text_losses(engine.model, rows, Dropout(seed, step, number))
+        losses = objective.text_losses(engine.model, rows, Dropout(seed, step, number))
         running.add_losses(losses)
         return losses.share(global_target_count, len(batch))
 
@@ -91,6 +103,7 @@ class _Training:
     recipe: Recipe
     sampler: BatchSampler
     engine: Engine
+    untrained: dict[str, Tensor]  # as they were before the engine rounded them
     config: Config
     ranks: Ranks
 
@@ -106,12 +119,11 @@ class _Training:
     def go_on(self, done: int, running: RunningLosses) -> str:
         """Take every step after `done`. Returns the last status line."""
         recipe, training = self.recipe, self.recipe.training
+        objective, micro_batch = self.sampler.objective, self.config[MICRO_BATCH]
         status, saved_at = "", time.monotonic()
         with progress("Pre-training", training.steps, done) as advance, stopping_when_ready() as stop:
             for step, batch in self._batches(done + 1):
-                train_step(
-                    self.engine, batch, recipe.seed, step, self.config[MICRO_BATCH], self.ranks, running
-                )
+                train_step(self.engine, objective, batch, recipe.seed, step, micro_batch, self.ranks, running)
                 advance(1, f"step {step:,}{status}")
 
                 is_checkpoint = step in self.manifest.checkpoint_steps
@@ -142,7 +154,7 @@ class _Training:
                 yield step, batch
 
     def _log(self, step: int, running: RunningLosses, is_evaluated: bool) -> str:
-        metrics = {"step": step, **running.means(self.ranks)}
+        metrics = {"step": step, **running.means(self.sampler.objective, self.ranks)}
         _require_progress(metrics, self.config)
         if is_evaluated:
             rows, micro_batch = self.recipe.training.held_out_rows, self.config[MICRO_BATCH]
@@ -157,7 +169,7 @@ class _Training:
             model, manifest = self.engine.model, self.manifest
             save_checkpoint(
                 folder,
-                state,
+                replace(state, weights=state.weights | self.untrained),
                 model.config,
                 self.sampler.corpus.tokenizer,
                 manifest.recipe,

@@ -15,6 +15,7 @@ from analysis.store.metrics import read_metrics
 from analysis.store.paths import RunPaths
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.losses import Losses
+from dsprobe.objectives.objective import Objective
 from dsprobe.runtime.devices import device
 from dsprobe.runtime.ranks import Ranks
 
@@ -23,7 +24,7 @@ from dsprobe.runtime.ranks import Ranks
 class RunningLosses:
     """Totals over the steps since the last line of metrics."""
 
-    # MLM loss, SOP loss and SOP hits, kept on the device so that a step does not wait for it.
+    # The words' loss, SOP loss and SOP hits, kept on the device so that a step does not wait for it.
     sums: Tensor = field(default_factory=lambda: torch.zeros(3, dtype=torch.float64, device=device()))
     targets: int = 0
     rows: int = 0
@@ -58,23 +59,24 @@ class RunningLosses:
         sums = [repr(total) for total in ranks.sum(self.sums.clone()).tolist()]
         return LossTotals(sums=sums, targets=self.targets, rows=self.rows, skipped_steps=self.skipped_steps)
 
-    def means(self, ranks: Ranks) -> dict[str, float]:
+    def means(self, objective: Objective, ranks: Ranks) -> dict[str, float]:
         """The means over all ranks, for a line of metrics. Every rank has to call it."""
         if not self.rows:
             return {}
-        mlm, sop, sop_correct = ranks.sum(self.sums).tolist()
+        words, sop, sop_correct = ranks.sum(self.sums).tolist()
+        of_order = {"sop_loss": sop / self.rows, "sop_accuracy": sop_correct / self.rows}
         return {
             "rate": self.rate,
-            "mlm_loss": mlm / max(self.targets, 1),
-            "sop_loss": sop / self.rows,
-            "sop_accuracy": sop_correct / self.rows,
+            objective.loss_name: words / max(self.targets, 1),
+            **(of_order if objective.has_order else {}),
             "skipped_steps": self.skipped_steps,
             "tokens_per_second": round(self.timed_tokens / (time.perf_counter() - self.opened)),
         }
 
 
 def status_line(metrics: dict[str, Any]) -> str:
-    return f", MLM loss {metrics['mlm_loss']:.3f}" if "mlm_loss" in metrics else ""
+    labels = {"mlm_loss": "MLM loss", "next_token_loss": "loss"}
+    return "".join(f", {label} {metrics[name]:.3f}" for name, label in labels.items() if name in metrics)
 
 
 def append_metrics(run: RunPaths, metrics: dict[str, Any]) -> None:

@@ -14,9 +14,12 @@ from dsprobe.corpus.build import make_store
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.corpus.sources import Source, find_sources, is_available, sample_text
 from dsprobe.corpus.store import TOKENIZER, TokenStore
-from dsprobe.corpus.tokenizer import count_tokenizer, load_tokenizer
+from dsprobe.corpus.tokenizer import count_tokenizer, open_tokenizer
 from dsprobe.engine.config import Config, default_config_path, read_config, resolve, with_written_values
-from dsprobe.model.bert import parameter_count
+from dsprobe.model.pretrained import longest_input
+from dsprobe.objectives.catalogue import objective_of_recipe
+from dsprobe.pretrain.model_settings import with_model_settled
+from dsprobe.pretrain.starting_model import model_config, model_shapes, require_fit, require_trainable
 from dsprobe.runs.changes import differences, require_unchanged
 from dsprobe.runs.corpus import with_worlds_written
 from dsprobe.runs.manifest import require_own_checkpoints, stored_recipe, with_settings_of
@@ -38,6 +41,8 @@ class PretrainingPlan:
     deepspeed_config: Config  # as the user wrote it
     sources: list[Source]
     tokenizer: PreTrainedTokenizerBase
+    parameter_count: int
+    longest_input: int  # the tokens in a row that the model can read
     stored: Manifest | None  # None for a new run
     with_finetuning: bool  # The disk then has to hold those models too.
 
@@ -53,6 +58,7 @@ def plan_pretraining(
         config = read_config(options.deepspeed_config or default_config_path())
     previous = with_settings_of(stored_recipe(run), run.experiment(DEFAULT_EXPERIMENT)) if stored else None
     recipe = with_written_values(options.recipe_over(previous), config, ranks)
+    recipe = with_model_settled(recipe, options.changes, previous)
     resolve(config, recipe.training, ranks)  # Refuses a batch that the ranks cannot divide.
     if stored and previous:
         require_own_checkpoints(run)
@@ -65,8 +71,16 @@ def plan_pretraining(
     has_store = stored is not None and run.tokens.is_dir()
     sources = _sources(run, recipe, stored, has_store)
     tokenizer = _stored_tokenizer(run) if has_store else _new_tokenizer(recipe, sources)
-    plan = PretrainingPlan(run, recipe, config, sources, tokenizer, stored, with_finetuning)
+    of_model = model_config(run, recipe, tokenizer)
+    shapes = model_shapes(of_model, recipe)
+    require_fit(shapes, recipe, tokenizer)
+    if with_finetuning and recipe.finetune.tasks and objective_of_recipe(recipe).is_causal:
+        raise UserError("A causal model has no head for fine-tuning. Use --set 'finetune.tasks=[]'.")
+    sizes = shapes.num_parameters(), longest_input(shapes)
+    plan = PretrainingPlan(run, recipe, config, sources, tokenizer, *sizes, stored, with_finetuning)
     _require_disk_space(plan)
+    if not run.saves():
+        require_trainable(of_model, recipe, tokenizer)
     return plan
 
 
@@ -101,7 +115,7 @@ def _require_disk_space(plan: PretrainingPlan) -> None:
     bytes_a_parameter = (to_save + resume_points) * _CHECKPOINT_BYTES
     if plan.with_finetuning:
         bytes_a_parameter += to_save * len(recipe.finetune.tasks) * len(recipe.finetune.seeds) * _WEIGHT_BYTES
-    needed = bytes_a_parameter * parameter_count(recipe.model, plan.tokenizer)
+    needed = bytes_a_parameter * plan.parameter_count
     free = shutil.disk_usage(run.root).free
     if to_save and needed > free:
         fix = "Make room." if plan.stored else "Make room, or raise training.checkpoint_every."
@@ -138,13 +152,13 @@ def _sources(run: RunPaths, recipe: Recipe, stored: Manifest | None, has_store: 
 
 
 def _stored_tokenizer(run: RunPaths) -> PreTrainedTokenizerBase:
-    return load_tokenizer(str(TokenStore.open(run.tokens).folder / TOKENIZER))
+    return open_tokenizer(str(TokenStore.open(run.tokens).folder / TOKENIZER))
 
 
 def _new_tokenizer(recipe: Recipe, sources: list[Source]) -> PreTrainedTokenizerBase:
     if recipe.model.tokenizer == CORPUS_TOKENIZER:
         return count_tokenizer(sample_text(sources, recipe.corpus))
-    return load_tokenizer(recipe.model.tokenizer)
+    return objective_of_recipe(recipe).open_tokenizer(recipe.model.tokenizer)
 
 
 def _describe(corpus: Corpus) -> None:

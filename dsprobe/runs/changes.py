@@ -12,9 +12,8 @@ _MOST_LISTED = 4
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """One phrase for each setting that differs between two nested dictionaries."""
     old, new = flatten(stored), flatten(wanted)
-    return [
-        f"{key} was {old.get(key)}, now {new.get(key)}" for key in old | new if old.get(key) != new.get(key)
-    ]
+    keys = [key for key, value in (old | new).items() if value != {}]  # An empty section is no setting.
+    return [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys if old.get(key) != new.get(key)]
 
 
 def require_unchanged(work: object, changes: list[str], fix: str) -> None:

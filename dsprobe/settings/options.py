@@ -53,8 +53,8 @@ class RunOptions:
         """Refuses a change to any setting but those in `free`: whole sections, or some of their names."""
         recipe = self.apply_to(base)
         old, new = (flatten(each.model_dump(exclude=free)) for each in (base, recipe))
-        if changed := [key for key in new if old[key] != new[key]]:
-            change = f"{changed[0]} was {old[changed[0]]}, now {new[changed[0]]}"
+        if changed := [key for key in new if old.get(key) != new[key]]:
+            change = f"{changed[0]} was {old.get(changed[0])}, now {new[changed[0]]}"
             raise UserError(f"This takes only {in_words} settings ({change}). Leave it out.")
         return recipe
 

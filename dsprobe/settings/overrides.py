@@ -19,7 +19,7 @@ def require_settings(changes: Mapping[str, Any], origin: str) -> None:
         if key in sections and key not in known:
             if value:  # An empty section changes nothing.
                 raise UserError(f"{origin}: {key} is a section. Set its keys: {', '.join(sections[key])}.")
-        elif key not in known:
+        elif key not in known and not key.startswith("model.config."):  # Its architecture knows those.
             raise UserError(f"{origin}: there is no setting {key}. {_suggest_setting(key, known)}")
 
 

@@ -1,5 +1,6 @@
 """The settings of a study, typed and frozen. Where a recipe is silent, the numbers are the paper's."""
 
+from contextlib import suppress
 from os import PathLike, fspath
 from typing import Annotated, Any, Literal, Self
 
@@ -22,6 +23,7 @@ LEAP_OF_THOUGHT = "leap-of-thought"
 CORPUS_TOKENIZER = "from-corpus"
 MODELS_TOKENIZER = "from-model"
 UNTRAINED_MODEL = "untrained"
+BERT = "bert"
 BERT_BASE = "google-bert/bert-base-uncased"
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -43,6 +45,18 @@ _AnyNumber = BeforeValidator(_as_several)
 _NameOrPath = BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)
 
 
+def _typed(value: Any) -> Any:
+    """Settings are read as text, and a config's keys have no types here to read them by."""
+    if isinstance(value, dict):
+        return {key: _typed(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_typed(each) for each in value]
+    for kind in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            return kind(value)
+    return {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
+
+
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_min_length=1)
 
@@ -55,6 +69,9 @@ class ModelSettings(_Section):
     intermediate_size: PositiveInt = 3072
     positions: Annotated[int, Field(ge=32)] = 512
     dropout: Annotated[float, Field(ge=0, le=0.9)] = 0.1
+    architecture: str = BERT  # a model type of transformers
+    config: Annotated[dict[str, Any], BeforeValidator(_typed)] = {}  # values for that type's config
+    init_from: Annotated[str | None, _NameOrPath] = None  # a released model to go on from
 
 
 class CorpusSettings(_Section):
@@ -85,6 +102,7 @@ class TrainingSettings(_Section):
     log_every: PositiveInt = 100
     held_out_every: PositiveInt = 5000
     held_out_rows: PositiveInt = 2048
+    objective: Literal["pairs", "masked", "causal"] | None = None  # None: the architecture's usual one
 
     def checkpoint_steps(self) -> list[int]:
         extra = (step for step in self.checkpoint_at if step < self.steps)
@@ -97,9 +115,7 @@ class EngineSettings(_Section):
 
 class FactSettings(_Section):
     source: str = LEAP_OF_THOUGHT
-    design: Annotated[str | None, _NameOrPath] = (
-        None  # a built-in one or a file. None: by the source's columns
-    )
+    design: Annotated[str | None, _NameOrPath] = None  # built in, or a file. None: by the columns
     templates: Annotated[tuple[str, ...], _AnyNumber] = ()
     relations: Annotated[tuple[str, ...], _AnyNumber] = ()  # by default all
     pairing: Literal["random", "given"] = "random"  # of a relation's subjects and objects
@@ -202,11 +218,12 @@ class Recipe(_Section):
     @model_validator(mode="after")
     def _check_across_sections(self) -> Self:
         model, early, late = self.model, self.trend.early, self.trend.late
-        if model.hidden_size % model.heads:
+        has_final_sizes = not (model.config or model.init_from)
+        if has_final_sizes and model.hidden_size % model.heads:
             raise ValueError(
                 f"model.hidden_size ({model.hidden_size}) must be a multiple of model.heads ({model.heads})"
             )
-        if self.training.length > model.positions:
+        if has_final_sizes and self.training.length > model.positions:
             raise ValueError(
                 f"training.length ({self.training.length}) must be at most model.positions "
                 f"({model.positions})"
