@@ -78,7 +78,7 @@ def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Rou
             )
             with_gradient, chosen = now(), list(itertools.islice(encoded_trials, trials))
             for encoded, scores in zip(chosen, runner.run(chosen, background), strict=True):
-                list(trial_rows(encoded, scores))
+                list(trial_rows(encoded.asked, scores))
             finished = now()
             sham = seconds_each(lambda: list(runner.run([], background)))
             return with_gradient - started + sham, (finished - with_gradient - sham) / trials
@@ -170,7 +170,7 @@ def _update_on_whole_batch(engine: Any, batch: Batch, rows: int) -> None:
 
 @torch.no_grad()
 def _score(model: Any, encoded: EncodedTrial) -> None:
-    scoring = encoded.scoring
+    scoring = encoded.asked.scoring
     tokens, mask, is_read, prompt, token = (
         torch.tensor(array, device=model.device)
         for array in (

@@ -58,7 +58,7 @@ Facts = Annotated[
 ]
 Design = Annotated[
     str | None,
-    _option("NAME|YAML", "inheritance, free, binding, two-hop or a file; by default by the columns."),
+    _option("NAME|YAML", "inheritance, free, binding, two-hop, dose or a file; by default by the columns."),
 ]
 Templates = Annotated[
     list[str] | None, _option("FILE ...", "Tables of relation, kind and template, or ParaRel's.")

@@ -13,7 +13,7 @@ from analysis.designs.yaml_text import parse_yaml
 from analysis.errors import UserError, suggest
 
 # `free` takes any probes, so it comes after `binding`, which has the same arm.
-BUILT_IN = INHERITANCE, BINDING, FREE, TWO_HOP = ("inheritance", "binding", "free", "two-hop")
+BUILT_IN = INHERITANCE, BINDING, FREE, TWO_HOP, DOSE = ("inheritance", "binding", "free", "two-hop", "dose")
 ATTRIBUTE = "design"  # in the `attrs` of a table of observations, as JSON
 
 DesignLike = Design | Mapping[str, Any] | str | PathLike[str]

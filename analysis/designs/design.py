@@ -7,6 +7,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 Target = Literal["correct", "control", "swapped", "gap", "specific"]
 
+# In observations, after an arm's name: the rows of items that the trajectory scores and does not teach.
+UNTAUGHT = " (untaught)"
+
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
@@ -59,6 +62,10 @@ class Design(_Section):
     arms: Annotated[dict[str, Sentences], Field(min_length=1)]
     probes: Annotated[dict[str, Probe], Field(min_length=1)]  # A name may be a {column}.
     trials: tuple[TrialKind, ...] = ()  # by default one kind, with every arm and probe
+
+    # In a trajectory. Other arms teach the same sentences at every injection.
+    once: Names = ()  # arms that teach at the first injection alone
+    paraphrases: dict[str, str] = {}  # by arm, a sentence for each row. Later injections take them in turn.
 
     contrasts: dict[str, Annotated[dict[str, float], Field(min_length=1)]] = {}  # weights by ARM>PROBE
     only_in_contrasts: Names = ()  # arms whose ARM>PROBE pairs are not reported by themselves
@@ -138,6 +145,8 @@ class Design(_Section):
         for name in [*self.arms, *self.contrasts]:
             if ">" in name:
                 raise ValueError(f"the name {name} has a >, which only ARM>PROBE may have. Rename it")
+            if name.endswith(UNTAUGHT):
+                raise ValueError(f"the name {name} ends as the rows of untaught items do. Rename it")
         for kind in self.trials:
             _require_among(kind.arms, self.arms, "trials", "arm")
             _require_among(kind.probes, self.probes, "trials", "probe")
@@ -145,6 +154,8 @@ class Design(_Section):
         if sorted(in_trials) != sorted(self.arms):
             raise ValueError("trials has to list every arm once. Mend the lists, or take trials out")
         _require_among(self.only_in_contrasts, self.arms, "only_in_contrasts", "arm")
+        _require_among(self.once, self.arms, "once", "arm")
+        _require_among(self.paraphrases, self.arms.keys() - set(self.once), "paraphrases", "arm")
         for name, weights in self.contrasts.items():
             self._check_contrast(name, weights)
         if not self.terms():

@@ -168,12 +168,17 @@ def _model_caveats(results: ExperimentResults) -> Iterator[str]:
     yield "One pre-training seed supports claims about that run only."
 
 
-def describe_design(results: ExperimentResults) -> str:
+def describe_design(results: ExperimentResults, whole_trajectory: bool = False) -> str:
     """The items, batch and rate in one line. An effect's size depends on them, so each result carries it."""
     last, trials = results.last, results.record.trials
     numbers = set(last["trial"].unique())
     fewest, most = premise_rows(trial for trial in results.record.plan if trial.number in numbers)
     model = f"{file_name(results.models[0].name)}, " if len(results.models) == 1 else ""
+    when = ""
+    if results.record.updates > 1:
+        injections = ", ".join(map(str, trials.get("inject_at", [1])))
+        scored = "" if whole_trajectory else f"after update {results.first_update} of "
+        when = f", {scored}{results.record.updates:,} updates with injections at {injections}"
     return (
         f"{model}{counted(last['item'].nunique(), 'item')} "
         f"of {counted(last['category'].nunique(), results.presentation.group)}, "
@@ -182,7 +187,7 @@ def describe_design(results: ExperimentResults) -> str:
         f"{', learnt whole,' if trials.get('loss') == 'sentence' else ''} "
         f"in a batch of {describe_range(*results.batch_rows)}, rate {trials['learning_rate']:g}, "
         f"{' and '.join(results.estimates['optimizer_state'].unique())} optimizer state"
-        f"{' (old estimator)' if results.estimator == 'sampled' else ''}"
+        f"{' (old estimator)' if results.estimator == 'sampled' else ''}{when}"
     )
 
 

@@ -15,7 +15,8 @@ from analysis.report.finetuning_results import SeriesResults, load_series
 from analysis.report.presentation import Presentation
 from analysis.stats import cooccurrence
 from analysis.stats.estimates import estimates
-from analysis.stats.observations import design_of
+from analysis.stats.measures import COLLATERAL, MEASURES
+from analysis.stats.observations import design_of, taught_and_untaught
 from analysis.stats.trends import Periods, judge, same_model_in_both
 from analysis.store.columns import WHOLE_UPDATE
 from analysis.store.experiment import (
@@ -51,7 +52,8 @@ class ExperimentResults:
     design: Design  # with its probes' final names
     schedule: Schedule
     last: pd.DataFrame  # the observations of whole updates at the last step
-    estimates: pd.DataFrame
+    all_estimates: pd.DataFrame
+    first_update: int  # The other results are of this: in a trajectory, the first scored after an injection.
     by_relation: pd.DataFrame  # at the last step
     cooccurrence: pd.DataFrame  # at the last step
     periods: Periods
@@ -59,6 +61,11 @@ class ExperimentResults:
     repeated_model: tuple[int, int] | None  # an early and a late step that have the same weights
     is_partial: bool = False  # its step is a checkpoint with only some of its trials
     is_causal: bool = False
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        table = self.all_estimates
+        return table[(table["update"] == self.first_update) & table["measure"].isin([*MEASURES, COLLATERAL])]
 
     @cached_property
     def whole(self) -> pd.DataFrame:
@@ -228,7 +235,8 @@ def analyse(
     """Estimate everything from an experiment's observations, and from its co-occurrence `counts` if any."""
     states = observations.groupby("step")["optimizer_state"].first().astype(str)  # by step
     design = design_of(observations, record.design)
-    last = observations[(observations["step"] == states.index[-1]) & (observations["part"] == WHOLE_UPDATE)]
+    first, first_update = _at_first_update(observations)
+    last = first[(first["step"] == states.index[-1]) & (first["part"] == WHOLE_UPDATE)]
     by_relation = pd.concat(
         estimates(rows, design).assign(relation=relation)
         for relation, rows in last.groupby("relation", observed=True)
@@ -254,10 +262,19 @@ def analyse(
         design=design,
         schedule=schedule,
         last=last,
-        estimates=table.assign(note=np.select(list(notes.values()), list(notes), "")),
+        all_estimates=table.assign(note=np.select(list(notes.values()), list(notes), "")),
+        first_update=first_update,
         by_relation=by_relation.assign(optimizer_state=states.iloc[-1]),
         cooccurrence=by_cooccurrence.assign(step=states.index[-1], optimizer_state=states.iloc[-1]),
         periods=periods,
-        trends=judge(observations, design, periods).assign(optimizer_state=compared_states),
-        repeated_model=same_model_in_both(observations, periods),
+        trends=judge(first, design, periods).assign(optimizer_state=compared_states),
+        repeated_model=same_model_in_both(first, periods),
     )
+
+
+def _at_first_update(observations: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """The taught items' rows at the first update that was scored after an injection, and its number."""
+    taught, _ = taught_and_untaught(observations)
+    update = int(taught["update"][taught["last_injection"] > 0].min())
+    is_first = taught["update"] == update
+    return taught if is_first.all() else taught[is_first], update

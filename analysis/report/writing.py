@@ -21,6 +21,7 @@ from analysis.report.page import Page, is_free, write_page
 from analysis.report.parts import parts_figure, parts_table
 from analysis.report.results import ExperimentResults, RunResults, load_results
 from analysis.report.training import training_section
+from analysis.report.trajectories import trajectory_section
 from analysis.stats import cooccurrence
 from analysis.stats.estimates import INTERVAL_COLUMNS
 from analysis.store.paths import RunPaths, find_run
@@ -33,6 +34,8 @@ _CSV_COLUMNS = {
     "by_relation": ["relation", "step", *_KEYS, *INTERVAL_COLUMNS],
     "cooccurrence": ["step", *cooccurrence.COLUMNS],
 }
+# These come after the released ones, which keep their places.
+_LATER_COLUMNS = {"estimates": ["part", "update"], "trends": ["update"], "by_relation": ["update"]}
 _DESIGN_COLUMNS = ["optimizer_state", "batch_size", "fewest_batch_rows", "most_batch_rows", "estimator"]
 
 
@@ -46,6 +49,9 @@ def _write_run(results: RunResults, destination: Path) -> str:
     summary, details = [], []
     for experiment in results.experiments:
         opening, rest = _experiment_sections(experiment, is_only=len(results.experiments) == 1)
+        if experiment.record.updates > 1 and not experiment.is_untrained:
+            summary.append(trajectory_section(experiment, is_only=len(results.experiments) == 1))
+            opening = replace(opening, title=f"{opening.title}, after update {experiment.first_update}")
         summary.append(opening)
         details.append(rest)
     summary += map(series_section, results.series)
@@ -89,7 +95,7 @@ def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
     csvs = {}
     for name, columns in _CSV_COLUMNS.items():
         parts = [
-            getattr(each.results, name).assign(
+            getattr(each.results, "all_estimates" if name == "estimates" else name).assign(
                 run=" + ".join(each.runs),
                 experiment=each.results.name,
                 batch_size=each.results.record.batch_size,
@@ -101,7 +107,7 @@ def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
         ]
         filled = [part for part in parts if len(part)]
         table = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()
-        later = ["part"] if name == "estimates" else []  # after the released ones, which keep their places
+        later = _LATER_COLUMNS.get(name, [])
         csvs[name] = table.reindex(columns=["run", "experiment", *columns, *_DESIGN_COLUMNS, *later])
     return csvs
 

@@ -7,22 +7,37 @@ import numpy as np
 import pandas as pd
 
 from analysis.designs.catalogue import DesignLike
+from analysis.stats.forgetting import learning_and_forgetting
 from analysis.stats.intervals import Clusters
 from analysis.stats.measures import COLLATERAL, MEASURES, measure_rows
-from analysis.stats.observations import design_of
+from analysis.stats.observations import design_of, taught_and_untaught
 
 INTERVAL_COLUMNS = ["estimate", "low", "high", "items"]
+# The net PMI of items that a trajectory does not teach: its mean, and the mean of its size.
+DRIFT, DRIFT_SIZE = "drift", "drift_size"
+
+_KEYS = ["step", "part", "update", "contrast", "target"]
 
 
 def estimates(observations: pd.DataFrame, design: DesignLike | None = None) -> pd.DataFrame:
-    """One row for each step, contrast, target, measure and part: `estimate`, `low`, `high` and `items`.
+    """One row for each step, contrast, target, measure, part and update: `estimate`, `low`, `high`, `items`.
 
     `low` and `high` are NaN with fewer than five groups. `design` is a built-in one's name or a YAML file.
     Without it, the table's own is used, or else the built-in one that has its arms.
     """
-    rows = measure_rows(observations, design_of(observations, design))
-    table = summarize(rows, ["step", "part", "contrast", "target"], [*MEASURES, COLLATERAL])
-    return table[["step", "contrast", "target", "measure", *INTERVAL_COLUMNS, "part"]]
+    its_design = design_of(observations, design)
+    taught, untaught = taught_and_untaught(observations)
+    rows = measure_rows(taught, its_design)
+    tables = [summarize(rows, _KEYS, [*MEASURES, COLLATERAL])]
+    if rows["update"].nunique() > 1:
+        tables.append(learning_and_forgetting(rows))
+    if len(untaught):
+        drifts = measure_rows(untaught, its_design).rename(columns={"net_pmi": DRIFT})
+        tables.append(
+            summarize(drifts.assign(**{DRIFT_SIZE: drifts[DRIFT].abs()}), _KEYS, [DRIFT, DRIFT_SIZE])
+        )
+    table = pd.concat([each for each in tables if len(each)] or tables[:1], ignore_index=True)
+    return table[["step", "contrast", "target", "measure", *INTERVAL_COLUMNS, "part", "update"]]
 
 
 def summarize(rows: pd.DataFrame, by: Sequence[str], measures: Sequence[str] = MEASURES) -> pd.DataFrame:

@@ -41,7 +41,8 @@ class Clusters:
 
     The table has the columns `item`, `category`, `object` and `background`. It may have `replicate`, the seed
     of the row's run, and `other_category`, a class that a row depends on as much as on its own. If it has
-    `other_object` and `trial` too, partners in a trial have one value between them.
+    `other_object` and `trial` too, partners in a trial have one value between them. If it has an
+    `update` after the first, each `trial` is a trajectory, whose rows drift together.
 
     A grouping is kept as (rows,) cluster numbers from 0, or as (roles, rows) if a row may be in two.
     """
@@ -59,6 +60,9 @@ class Clusters:
             self._value = _crossed(trial, _unordered(self._classes))
         else:
             self._classes_and_objects = _crossed(self._classes[:1], self._objects)
+        self._batches = [self._background]  # the groupings of rows that were trained on the same text
+        if "update" in rows and (rows["update"] > 1).any():
+            self._batches.append(_crossed(pd.factorize(rows["trial"])[0], self._replicate))
         rows_per_item = np.bincount(item)
         self._items = len(rows_per_item)
         self.weights = 1 / rows_per_item[item]  # Items weigh equally, however many rows they have.
@@ -81,6 +85,14 @@ class Clusters:
         p_value = 2 * float(special.stdtr(degrees_of_freedom, -abs(mean) / standard_error))
         return Interval(mean, self._items, mean - half_width, mean + half_width, p_value)
 
+    def ratio(self, numerators: np.ndarray, denominators: np.ndarray) -> Interval | None:
+        """That of two means of the same rows, by the delta method. None if the lower one may be 0."""
+        whole = self.interval(denominators)
+        if not whole.estimate or whole.low <= 0 <= whole.high:
+            return None
+        ratio = np.average(numerators, weights=self.weights) / whole.estimate
+        return self.interval(ratio + (numerators - ratio * denominators) / whole.estimate)
+
     def _variance_components(self, residuals: np.ndarray) -> list[tuple[float, float]]:
         """(variance, degrees of freedom) for classes with objects, then for backgrounds and seeds if several.
 
@@ -93,11 +105,16 @@ class Clusters:
         two_way = max(by_class + by_object - by_both, by_class, by_object)
         clusters = min(self._effective_clusters(self._classes[0]), self._effective_clusters(self._objects[0]))
         components = [(two_way, max(clusters - 1, 1))]
-        if _count(self._background) > 1:
-            by_background = self._jackknife_variance(residuals, self._background)
+        if of_batches := [
+            (self._jackknife_variance(residuals, grouping), _count(grouping) - 1)
+            for grouping in self._batches
+            if _count(grouping) > 1
+        ]:
+            # A background holds whole trajectories, but there may be too few to show their variance.
+            by_batches, degrees = max(of_batches)
             # Each row's own noise is in the first component already.
             by_row = self._jackknife_variance(residuals, self._value)
-            components.append((max(by_background - by_row, 0), _count(self._background) - 1))
+            components.append((max(by_batches - by_row, 0), degrees))
         if _count(self._replicate) > 1:
             by_seed = self._jackknife_variance(residuals, self._replicate)
             components.append((by_seed, _count(self._replicate) - 1))

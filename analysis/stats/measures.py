@@ -22,7 +22,7 @@ _VALUES = list(MEASURES)
 
 
 def measure_rows(observations: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """A row for each replicate, step, trial, item, part, contrast and target, with measures and clusters.
+    """A row for each replicate, step, trial, item, part, update, contrast and target, with its measures.
 
     A contrast has a row only where all of its terms were observed. It takes its clusters from its first term.
     """
@@ -47,7 +47,7 @@ def measure_rows(observations: pd.DataFrame, design: Design) -> pd.DataFrame:
             totals.append(np.sum(weighted, axis=0))
             contrast_codes.append(np.full(len(paired[0]), code))
             is_one_update.append(np.full(len(paired[0]), len(terms) == 1 and target == "correct"))
-    labels = rows[[*ITEM_IN_TRIAL, *CLUSTER_COLUMNS, "target", COLLATERAL]]
+    labels = rows[[*ITEM_IN_TRIAL, *CLUSTER_COLUMNS, "target", "last_injection", COLLATERAL]]
     table = labels.take(np.concatenate(first_terms)).reset_index(drop=True)
     return table.assign(
         **dict(zip(MEASURES, np.concatenate(totals).T, strict=True)),
@@ -66,7 +66,9 @@ def _with_measures(observations: pd.DataFrame) -> pd.DataFrame:
     prior, sham, posterior = (observations[column].astype(float) for column in LOG_PROBABILITIES)
     prior_mrr, sham_mrr, posterior_mrr = (1 / observations[column].astype(float) for column in RANKS)
     scored, second = observations["object"], observations["second_category"]
-    return observations[[*STATEMENT, "target", "background", "category", "other_category"]].assign(
+    return observations[
+        [*STATEMENT, "target", "background", "category", "other_category", "last_injection"]
+    ].assign(
         scored=scored,
         object=second.astype(object).fillna(scored.astype(object)) if second.notna().any() else scored,
         other_object=None,

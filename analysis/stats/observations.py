@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.designs.catalogue import ATTRIBUTE, DesignLike, as_design, design_by_names
-from analysis.designs.design import Design
+from analysis.designs.design import UNTAUGHT, Design
 from analysis.errors import UserError
 from analysis.store.columns import OBSERVATION_DEFAULTS, SCORING_POINTS
 
@@ -12,9 +12,10 @@ LOG_PROBABILITIES = [f"{point}_logp" for point in SCORING_POINTS]
 RANKS = [f"{point}_rank" for point in SCORING_POINTS]
 _LABELS = ["step", "trial", "item", "premise", "hypothesis", "target", "background", "category", "object"]
 NEEDED_COLUMNS = [*_LABELS, *LOG_PROBABILITIES, *RANKS]
+_NEVER_EMPTY = [name for name, default in OBSERVATION_DEFAULTS.items() if default is not None]
 
 # The columns that name one update as it concerns one item, and those that name one sentence after it.
-ITEM_IN_TRIAL = ["replicate", "step", "trial", "item", "part"]
+ITEM_IN_TRIAL = ["replicate", "step", "trial", "item", "part", "update"]
 STATEMENT = [*ITEM_IN_TRIAL, "premise", "hypothesis", "sentence"]
 
 
@@ -22,6 +23,7 @@ def design_of(observations: pd.DataFrame, given: DesignLike | None = None) -> De
     """The one that is given, or else the table's own, or else the built-in one that has its arms."""
     _require_columns(observations)
     arms, probes = (observations[name].dropna().unique().tolist() for name in ("premise", "hypothesis"))
+    arms = list(dict.fromkeys(str(arm).removesuffix(UNTAUGHT) for arm in arms))
     if given is not None:
         design = as_design(given)
     elif ATTRIBUTE in observations.attrs:
@@ -48,11 +50,22 @@ def completed(observations: pd.DataFrame) -> pd.DataFrame:
     )
     table.attrs = {}
     # Tables that were joined have gaps where only some had the column.
-    if table[["sentence", "part"]].isna().to_numpy().any():
-        table = table.fillna({name: optional[name] for name in ("sentence", "part")})
+    if table[_NEVER_EMPTY].isna().to_numpy().any():
+        table = table.fillna({name: optional[name] for name in _NEVER_EMPTY})
     if table.duplicated([*STATEMENT, "target"]).any():
         raise UserError("Some observations occur twice. Analyse one experiment of one run at a time.")
     return table.reset_index(drop=True)
+
+
+def taught_and_untaught(observations: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows of a trajectory's own items, and under its arm's plain name those of the others."""
+    marked = [arm for arm in observations["premise"].dropna().unique() if str(arm).endswith(UNTAUGHT)]
+    if not marked:
+        return observations, observations.iloc[:0]
+    is_untaught = observations["premise"].isin(marked)
+    untaught = observations[is_untaught]
+    arms = untaught["premise"].astype(str).str.removesuffix(UNTAUGHT)
+    return observations[~is_untaught], untaught.assign(premise=arms)
 
 
 def _require_columns(observations: pd.DataFrame) -> None:

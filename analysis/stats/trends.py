@@ -13,12 +13,12 @@ from analysis.designs.design import Design
 from analysis.stats.estimates import summarize
 from analysis.stats.intervals import ALPHA
 from analysis.stats.measures import CLUSTER_COLUMNS, MEASURES, measure_rows
-from analysis.stats.observations import design_of
+from analysis.stats.observations import design_of, taught_and_untaught
 from analysis.store.columns import WHOLE_UPDATE
 
 MARGIN_SHARE = 0.05
 
-_SAME_ACROSS_STEPS = ["contrast", "target", "replicate", "trial", "item"]
+_SAME_ACROSS_STEPS = ["contrast", "target", "replicate", "trial", "item", "update"]
 
 
 @dataclass(frozen=True)
@@ -51,23 +51,28 @@ def trends(
 
     A change is `flat` if its interval lies within `margin` nats: by default 5% of the late direct effect.
     The table is empty if there is nothing to compare, or if an early and a late model are the same.
-    It is of whole updates. `design` is as for `estimates`.
+    It is of whole updates, and has rows for each `update` of a trajectory. `design` is as for `estimates`.
     """
     its_design = design_of(observations, design)
     periods = Periods.of(observations["step"].unique())
-    return judge(observations, its_design, periods, margin).drop(columns="margin")
+    taught, _ = taught_and_untaught(observations)
+    by_update = (
+        [rows for _, rows in taught.groupby("update")] if "update" in taught and len(taught) else [taught]
+    )
+    tables = [judge(rows, its_design, periods, margin) for rows in by_update]
+    return pd.concat(tables, ignore_index=True).drop(columns="margin")
 
 
 def judge(
     observations: pd.DataFrame, design: Design, periods: Periods, margin: float | None = None
 ) -> pd.DataFrame:
-    """As `trends`, between the given periods, and with each row's `margin` as a column."""
+    """As `trends` for one update, between the given periods, and with each row's `margin` as a column."""
     if same_model_in_both(observations, periods):
         periods = Periods([], [])  # A model against itself would "stay flat".
     early = _period_means(observations, design, periods.early)
     late = _period_means(observations, design, periods.late)
     changes = late.drop(columns=list(MEASURES)).join(late[list(MEASURES)] - early[list(MEASURES)])
-    table = summarize(changes.reset_index(), ["contrast", "target"])
+    table = summarize(changes.reset_index(), ["contrast", "target", "update"])
     table["margin"] = _equivalence_margins(table, late.reset_index(), design.direct_contrast(), margin)
 
     # The primary contrast is one planned test. The other contrasts' main tests are corrected as a family.
@@ -81,7 +86,7 @@ def judge(
     is_flat = (table["low"] >= -table["margin"]) & (table["high"] <= table["margin"])
     direction = np.where(table["estimate"] > 0, "improves", "declines")
     table["verdict"] = np.select([is_flat, p_values < ALPHA], ["flat", direction], "inconclusive")
-    return table
+    return table[[*table.columns.drop("update"), "update"]]  # after the released columns
 
 
 def same_model_in_both(observations: pd.DataFrame, periods: Periods) -> tuple[int, int] | None:

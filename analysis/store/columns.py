@@ -32,6 +32,8 @@ OBSERVATION_COLUMNS = {
     "sentence": "int64",
     "part": "string",
     "collateral": "float64",
+    "update": "int64",
+    "last_injection": "int64",
 }
 # The columns that a table may lack, and what it then means.
 OBSERVATION_DEFAULTS = {
@@ -40,4 +42,6 @@ OBSERVATION_DEFAULTS = {
     "sentence": 0,
     "part": WHOLE_UPDATE,
     "collateral": None,
+    "update": 1,
+    "last_injection": 1,
 }

@@ -49,6 +49,7 @@ class PlannedTrial(Fields):
     items: list[int]  # as items.csv numbers them
     arms: list[str]
     rows: list[int] | None = None  # of each arm's premises, unless every item has one
+    untaught: list[int] = Field(default_factory=list)  # other trials' items, which a trajectory scores too
 
 
 def _name_the_estimator(content: Content) -> Content:
@@ -71,6 +72,10 @@ class ExperimentRecord(Record):
     plan: list[PlannedTrial]
     design: Design = Field(default_factory=lambda: built_in(INHERITANCE))
     wording_sha256: str | None = None  # of the design's file and the templates' files, if there are any
+
+    @property
+    def updates(self) -> int:
+        return self.trials.get("updates", 1)
 
     @property
     def counts_cooccurrence(self) -> bool:

@@ -77,7 +77,8 @@ class PartReader:
         self._record = ExperimentRecord.read(experiment.record)
         self.design = self._record.design
         self._checkpoints = probed_checkpoints(run, self._record)
-        self._planned = [{trial.number for trial in part} for part in split_into_parts(self._record.plan)]
+        parts = split_into_parts(self._record.plan, self._record.updates)
+        self._planned = [{trial.number for trial in part} for part in parts]
 
     def numbers(self, step: int) -> list[int]:
         """Those of the planned parts that are there."""

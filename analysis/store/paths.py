@@ -63,6 +63,11 @@ class ExperimentPaths:
         return self.root / "receipts"
 
     @property
+    def unfinished(self) -> Path:
+        """Scores of finished trajectories, until their trial has its part."""
+        return self.root / "unfinished"
+
+    @property
     def resume_command(self) -> str:
         named = "" if self.name == DEFAULT_EXPERIMENT else f" --name {self.name}"
         return f"dsprobe intervene {self.run.option}{named}"

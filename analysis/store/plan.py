@@ -17,14 +17,14 @@ class _HasBackground(Protocol):
 _Trial = TypeVar("_Trial", bound=_HasBackground)
 
 
-def split_into_parts(trials: Iterable[_Trial]) -> list[list[_Trial]]:
+def split_into_parts(trials: Iterable[_Trial], updates: int) -> list[list[_Trial]]:
     """The trials of each file of observations. Those of one part share a background."""
-    parts = []
+    parts, size = [], _MOST_TRIALS_IN_A_PART if updates == 1 else 1
     background = attrgetter("background")
     for _, grouped in itertools.groupby(sorted(trials, key=background), key=background):
         of_background = list(grouped)
-        for first in range(0, len(of_background), _MOST_TRIALS_IN_A_PART):
-            parts.append(of_background[first : first + _MOST_TRIALS_IN_A_PART])
+        for first in range(0, len(of_background), size):
+            parts.append(of_background[first : first + size])
     return parts
 
 

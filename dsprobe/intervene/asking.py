@@ -18,7 +18,7 @@ from dsprobe.engine.update import start_engine
 from dsprobe.inputs.cache import BoundedCache
 from dsprobe.intervene.cached import Tensors, cached_corpus, cached_tensors
 from dsprobe.intervene.encoding import EncodedTrial, TrialEncoder
-from dsprobe.intervene.experiment import collateral_batch, require_background
+from dsprobe.intervene.experiment import collateral_text, require_background
 from dsprobe.intervene.plan import Trial
 from dsprobe.intervene.targets import FREE_FOR_MODELS
 from dsprobe.intervene.trial import Background, TrialRunner
@@ -39,7 +39,7 @@ from dsprobe.settings.recipe_files import load_recipe
 
 COLUMNS = ["probe", "prior_logp", "net_pmi", "low", "high"]
 
-_NOT_FOR_ONE_ITEM = {"validity", "transfer", "checkpoints", "parts"}
+_NOT_FOR_ONE_ITEM = {"validity", "transfer", "checkpoints", "parts", "updates", "inject_at", "score_at"}
 _FREE: dict[str, Any] = FREE_FOR_MODELS | {
     "facts": set(),
     "trials": set(TrialSettings.model_fields) - _NOT_FOR_ONE_ITEM,
@@ -120,7 +120,8 @@ class _CachedTrials:
         training = self._recipe.training.model_copy(update=saved.settings)
         numbers = sorted({each.trial.background for each in trials})
         drawn = len(numbers) * self._background_rows, settings.estimation_batches * self._estimation_rows
-        other_text = collateral_batch(built_in(FREE), settings, self._sampler, *drawn)
+        undrawn = collateral_text(built_in(FREE), settings, self._sampler, *drawn)
+        other_text = undrawn.batch if undrawn else None
 
         torch.set_float32_matmul_precision("highest")  # TF32's rounding is of the order of the effect.
         config = probing_config(training, settings.learning_rate)

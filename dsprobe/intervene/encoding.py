@@ -1,7 +1,7 @@
 """A trial in tokens: what each arm teaches, and what is scored after it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from analysis.designs.design import Design, TrialKind
@@ -9,6 +9,7 @@ from dsprobe.corpus.corpus import Corpus
 from dsprobe.facts.cloze import Cloze
 from dsprobe.intervene.partners import find_partners, swappable
 from dsprobe.intervene.plan import Trial
+from dsprobe.intervene.schedule import injections
 from dsprobe.model.scoring import ScoringBatch
 from dsprobe.objectives.batches import Batch, joined
 from dsprobe.questions.encoder import SentenceEncoder
@@ -20,11 +21,26 @@ from dsprobe.settings.recipe import TrialSettings
 
 
 @dataclass(frozen=True)
+class Statements:
+    columns: list[dict[str, Any]]  # for each that is scored, its columns in the observations
+    scoring: ScoringBatch
+
+
+@dataclass(frozen=True)
 class EncodedTrial:
     trial: Trial
-    premises: dict[str, Batch]  # by arm
-    statements: list[dict[str, Any]]  # for each that is scored, its columns in the observations
-    scoring: ScoringBatch
+    injections: dict[str, dict[int, Batch]]  # the premises, by arm and then by update
+    asked: Statements
+    untaught: Statements | None  # those of the items that a trajectory scores and does not teach
+
+    @property
+    def premises(self) -> dict[str, Batch]:
+        """Those of each arm's first injection."""
+        return {arm: by_update[min(by_update)] for arm, by_update in self.injections.items()}
+
+    @property
+    def all_statements(self) -> list[Statements]:
+        return [self.asked, self.untaught] if self.untaught else [self.asked]
 
 
 @dataclass(frozen=True)
@@ -36,30 +52,43 @@ class TrialEncoder:
     corpus: Corpus  # Passages are masked as its rows are.
 
     def encode(self, trial: Trial) -> EncodedTrial:
-        premises = {arm: self._premise_batch(trial, arm) for arm in trial.arms}
-        statements, clozes = zip(*self._statements(trial), strict=True)
-        scoring = self.sentences.objective.scoring_batch(clozes, self.sentences.tokenizer)
-        return EncodedTrial(trial, premises, list(statements), scoring)
+        by_arm = {
+            arm: {
+                update: self._premise_batch(trial, arm, turn)
+                for turn, update in enumerate(injections(self.design, self.settings, arm))
+            }
+            for arm in trial.arms
+        }
+        untaught = self._encode_statements(replace(trial, items=trial.untaught)) if trial.untaught else None
+        return EncodedTrial(trial, by_arm, self._encode_statements(trial), untaught)
+
+    def _encode_statements(self, trial: Trial) -> Statements:
+        columns, clozes = zip(*self._statements(trial), strict=True)
+        return Statements(
+            list(columns), self.sentences.objective.scoring_batch(clozes, self.sentences.tokenizer)
+        )
 
     def nominal_targets(self) -> int:
         """What the rows that are kept for premises add to the loss's denominator, in every arm and the sham.
 
         An object counts as one target. If anything is learnt whole, each row counts as a row of text.
         """
-        premises = (each for item in self.items for taught in item.premises.values() for each in taught)
+        premises = (each for item in self.items for taught in item.all_wordings() for each in taught)
         if not any(map(self.sentences.is_learnt_whole, premises)):
             return self.settings.premises
         return round(self.settings.premises * self.sentences.objective.targets_in_a_row(self.corpus))
 
-    def _premise_batch(self, trial: Trial, arm: str) -> Batch:
+    def _premise_batch(self, trial: Trial, arm: str, turn: int) -> Batch:
+        """`turn` counts the arm's injections from 0."""
         objective, batches, clozes = self.sentences.objective, [], []
         for number in trial.items:
-            for premise in self.items[number].premises[arm]:
+            wordings = self.items[number].wordings(arm)
+            for premise in wordings[turn % len(wordings)]:
                 if not self.sentences.is_learnt_whole(premise):
                     clozes.append(self._cloze(premise, premise.object))
                     continue
                 # Arms that teach the same passage mask it alike, so that masks are not their difference.
-                random = generator("passage", self.settings.seed, trial.number, number, premise.text)
+                random = generator("passage", self.settings.seed, trial.number, number, premise.text, turn)
                 batches.append(
                     objective.passage_batch(self.sentences.passage_rows(premise.text), self.corpus, random)
                 )

@@ -15,7 +15,7 @@ from analysis.store.plan import split_into_parts
 from dsprobe.intervene.encoding import EncodedTrial, TrialEncoder
 from dsprobe.intervene.plan import Trial
 from dsprobe.objectives.batches import Batch
-from dsprobe.objectives.sampling import BatchSampler
+from dsprobe.objectives.sampling import BatchSampler, UndrawnText
 from dsprobe.questions.encoder import SentenceEncoder
 from dsprobe.questions.selection import word_items
 from dsprobe.questions.table import ItemRows, read_stored_table, write_table
@@ -68,6 +68,7 @@ class Experiment:
             paths.record.unlink(missing_ok=True)
             paths.cooccurrence_record.unlink(missing_ok=True)
             shutil.rmtree(paths.receipts, ignore_errors=True)
+            shutil.rmtree(paths.unfinished, ignore_errors=True)
             write_table(paths.items, self.items)
         ExperimentRecord(
             facts=as_stored(self.facts),
@@ -101,7 +102,7 @@ class Experiment:
     @cached_property
     def parts(self) -> list[list[Trial]]:
         """The trials of each file of observations. Those of one part share a background."""
-        return split_into_parts(self.trials)
+        return split_into_parts(self.trials, self.settings.updates)
 
 
 def require_background(recipe: Recipe) -> None:
@@ -112,16 +113,16 @@ def require_background(recipe: Recipe) -> None:
         )
 
 
-def collateral_batch(
+def collateral_text(
     design: Design, settings: TrialSettings, sampler: BatchSampler, background_rows: int, estimation_rows: int
-) -> Batch | None:
+) -> UndrawnText | None:
     """The other text, if there is any, given how many rows the backgrounds and the estimation draw."""
     rows = settings.collateral_rows
     if rows is None:
         rows = 0 if design.name == INHERITANCE else _COLLATERAL_ROWS
     if not rows:
         return None
-    batch = sampler.undrawn_batch(settings.seed, rows, background_rows, estimation_rows)
-    if not batch:
+    text = sampler.undrawn_text(settings.seed, rows, background_rows, estimation_rows)
+    if not text:
         say("There is no collateral loss, since the updates draw every row of the corpus. Give a larger one.")
-    return batch
+    return text

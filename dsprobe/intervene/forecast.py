@@ -1,7 +1,7 @@
-"""How long the work will take, from a rehearsal of each of its parts."""
+"""How long the work will take and how much memory, from a rehearsal of each of its parts."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -11,9 +11,13 @@ from dsprobe.checkpoints.series import CheckpointSeries
 from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.estimator import StateEstimator
 from dsprobe.intervene.experiment import Experiment
+from dsprobe.intervene.schedule import scored_updates
 from dsprobe.intervene.trial import TrialRunner
 from dsprobe.objectives.gradients import rows_at_once
-from dsprobe.runtime.devices import uses_gpu
+from dsprobe.runtime.devices import peak_memory, uses_gpu
+
+# The trials that are left, by step and then by part.
+Work = Mapping[int, Mapping[int, Sequence[EncodedTrial]]]
 
 
 def forecast(
@@ -21,40 +25,56 @@ def forecast(
     experiment: Experiment,
     series: CheckpointSeries,
     estimator: StateEstimator,
-    work: Mapping[int, Mapping[int, Sequence[EncodedTrial]]],
-) -> timedelta:
-    """`work` holds the trials that are left, by step and then by part."""
-    parts = [part for of_step in work.values() for part in of_step.values()]
-    trials = [trial for part in parts for trial in part]
-    typical = sorted(trials, key=lambda trial: len(trial.scoring.prompts))[len(trials) // 2]
-    sample = experiment.background_rows(series.sampler, 0)[: rows_at_once(runner.model)]
+    work: Work,
+) -> str:
+    trials = _trials(work)
+    typical = sorted(trials, key=_prompts)[len(trials) // 2]
+    sample = series.sampler.background_batch(0, 0, min(experiment.batch_size, rows_at_once(runner.model)))
     background = runner.background(0, sample, nominal_targets=1)
 
     def update() -> None:
-        with runner.updated(background, next(iter(typical.premises.values()))):
+        with runner.updated(background, premises):
             pass
 
+    premises = next(iter(typical.premises.values()))
     update()  # The first is slow: it allocates.
-    seconds_an_update = _timed(update) + _timed(runner.loss_on_other_text)
-    seconds_a_prompt = _timed(lambda: runner.score(typical)) / len(typical.scoring.prompts)
+    seconds_an_update, seconds_of_other_text = _timed(update), _timed(runner.loss_on_other_text)
+    seconds_a_prompt = _timed(lambda: list(map(runner.score, typical.all_statements))) / _prompts(typical)
     seconds_a_row = _timed(lambda: runner.background(0, sample, nominal_targets=1)) / len(sample)
 
-    # A part has one sham. A trial is scored before any update, after the sham, and after each arm
-    # and each of its parts.
-    updates = len(parts) + sum(len(trial.premises) for trial in trials)
-    scorings = 1 + len(runner.parts)
-    prompts = sum((2 + scorings * len(trial.premises)) * len(trial.scoring.prompts) for trial in trials)
-    rows = sum(_background_rows(experiment, of_step.values()) for of_step in work.values())
-    rows += estimator.rows_of_text(list(work))
-    return timedelta(
-        seconds=round(seconds_an_update * updates + seconds_a_prompt * prompts + seconds_a_row * rows)
-    )
+    # A trial is scored before any update, and at each scored one after the sham, each arm and its parts.
+    settings, arms = experiment.settings, sum(len(trial.injections) for trial in trials)
+    scored, scorings = len(scored_updates(settings)), 1 + len(runner.parts)
+    prompts = sum((1 + scored * (1 + scorings * len(trial.injections))) * _prompts(trial) for trial in trials)
+    seconds = seconds_a_prompt * prompts + seconds_a_row * estimator.rows_of_text(list(work))
+    if settings.updates == 1:  # A part has one sham, and a background's gradient serves all its trials.
+        seconds += (seconds_an_update + seconds_of_other_text) * (arms + sum(map(len, work.values())))
+        seconds += seconds_a_row * _backgrounds(work) * (experiment.batch_size - settings.premises)
+    else:
+        with runner.rolling_back():
+            seconds_a_step = _timed(lambda: runner.step(background, None, trial=0))
+        seconds += (seconds_a_step + seconds_a_row * experiment.batch_size) * update_count(experiment, work)
+        seconds += seconds_of_other_text * scored * (arms + _backgrounds(work))
+    memory = f"{peak_memory() / 1e9:.1f} GB of {'GPU ' if uses_gpu() else ''}memory"
+    return f"This will take about {timedelta(seconds=round(seconds))}, and {memory}."
 
 
-def _background_rows(experiment: Experiment, parts: Iterable[Sequence[EncodedTrial]]) -> int:
-    """How many rows of text a checkpoint with these parts takes gradients of."""
-    backgrounds = {part[0].trial.background for part in parts}
-    return len(backgrounds) * (experiment.batch_size - experiment.settings.premises)
+def update_count(experiment: Experiment, work: Work) -> int:
+    """Of all trajectories: one for each arm of each trial, and a sham for each background."""
+    trajectories = sum(len(trial.injections) for trial in _trials(work)) + _backgrounds(work)
+    return trajectories * scored_updates(experiment.settings)[-1]
+
+
+def _trials(work: Work) -> list[EncodedTrial]:
+    return [trial for parts in work.values() for part in parts.values() for trial in part]
+
+
+def _backgrounds(work: Work) -> int:
+    return sum(len({part[0].trial.background for part in parts.values()}) for parts in work.values())
+
+
+def _prompts(trial: EncodedTrial) -> int:
+    return sum(len(statements.scoring.prompts) for statements in trial.all_statements)
 
 
 def _timed(work: Callable[[], Any]) -> float:

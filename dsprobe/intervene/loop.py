@@ -4,8 +4,9 @@ import gc
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -18,16 +19,19 @@ from dsprobe.engine.config import probing_config
 from dsprobe.engine.update import start_engine
 from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.estimator import StateEstimator
-from dsprobe.intervene.experiment import Experiment, collateral_batch
-from dsprobe.intervene.forecast import forecast
+from dsprobe.intervene.experiment import Experiment, collateral_text
+from dsprobe.intervene.forecast import forecast, update_count
 from dsprobe.intervene.observations import trial_rows
-from dsprobe.intervene.trial import Background, TrialRunner
-from dsprobe.objectives.batches import Batch
+from dsprobe.intervene.trajectory import Trajectories
+from dsprobe.intervene.trial import TrialRunner
+from dsprobe.intervene.unfinished import UnfinishedTrials
+from dsprobe.objectives.sampling import UndrawnText
 from dsprobe.runtime.console import Advance, progress, say
 from dsprobe.runtime.ranks import Ranks, lone_rank
 
 # The trials of some parts, by the part's number.
 Parts = dict[int, list[EncodedTrial]]
+_WritePart = Callable[[int, Iterable[dict[str, Any]]], None]
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class _Shared:
     series: CheckpointSeries
     estimator: StateEstimator
     nominal_targets: int
-    other_text: Batch | None
+    other_text: UndrawnText | None
 
 
 def probe_checkpoints(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> None:
@@ -62,14 +66,16 @@ def probe_checkpoints(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> No
         work[step][number] = encoded[number]
 
     torch.set_float32_matmul_precision("highest")  # TF32's rounding is of the order of the effect.
-    with lone_rank(), progress("Intervening", sum(len(encoded[number]) for _, number in own)) as advance:
+    trials = sum(len(encoded[number]) for _, number in own)
+    total = trials if experiment.settings.updates == 1 else update_count(experiment, work)
+    with lone_rank(), progress("Intervening", total) as advance:
         estimator = StateEstimator(experiment, series, advance)
         backgrounds = max(trial.background for trial in experiment.trials) + 1
         drawn = (
             backgrounds * (experiment.batch_size - experiment.settings.premises),
             estimator.most_rows_drawn(),
         )
-        other_text = collateral_batch(experiment.design, experiment.settings, series.sampler, *drawn)
+        other_text = collateral_text(experiment.design, experiment.settings, series.sampler, *drawn)
         shared = _Shared(experiment, series, estimator, encoder.nominal_targets(), other_text)
         for step in work:
             _probe_checkpoint(paths, shared, step, work, advance)
@@ -93,49 +99,58 @@ def _probe_checkpoint(
     saved = loaded.optimizer(step)
     training = series.recipe.training.model_copy(update=saved.settings)
     with start_engine(loaded.model, probing_config(training, settings.learning_rate), saved.decays) as engine:
-        state = saved.state
+        state, other_text = saved.state, shared.other_text.batch if shared.other_text else None
         if step == min(work):
-            rehearsal = TrialRunner(
-                engine, objective, state, settings.seed, settings.parts, shared.other_text
-            )
-            say(f"This will take about {forecast(rehearsal, experiment, series, estimator, work)}.")
+            rehearsal = TrialRunner(engine, objective, state, settings.seed, settings.parts, other_text)
+            say(forecast(rehearsal, experiment, series, estimator, work))
             del rehearsal
         if checkpoint.optimizer_state == "estimated":
             state = estimator.estimate(step, engine.model, state)
-        runner = TrialRunner(engine, objective, state, settings.seed, settings.parts, shared.other_text)
+        runner = TrialRunner(engine, objective, state, settings.seed, settings.parts, other_text)
         del state, saved, loaded  # The runner has its own copy.
 
-        background = None
-        for number, trials in work[step].items():
-            if not background or background.number != trials[0].trial.background:
-                rows = experiment.background_rows(series.sampler, trials[0].trial.background)
-                background = runner.background(trials[0].trial.background, rows, shared.nominal_targets)
-            observations = _observe(runner, checkpoint, trials, background, advance)
-            write_part(paths, step, number, observations, checkpoint.sha256)
+        def write(number: int, rows: Iterable[dict[str, Any]]) -> None:
+            probed = {"model": checkpoint.name, "step": step, "optimizer_state": checkpoint.optimizer_state}
+            write_part(paths, step, number, [probed | row for row in rows], checkpoint.sha256)
+
+        if settings.updates == 1:
+            _single_updates(runner, shared, work[step], write, lambda: advance(1, f"step {step:,}"))
+        else:
+            unfinished = UnfinishedTrials(paths.unfinished, checkpoint.sha256, step)
+            text = series.sampler, shared.nominal_targets, shared.other_text
+            _trajectories(Trajectories(runner, experiment, *text, unfinished, advance), work[step], write)
 
 
-def _observe(
-    runner: TrialRunner,
-    checkpoint: ProbedCheckpoint,
-    trials: list[EncodedTrial],
-    background: Background,
-    advance: Advance,
-) -> list[dict[str, object]]:
-    """The rows of one part."""
-    step = checkpoint.step or 0
-    probed = {"model": checkpoint.name, "step": step, "optimizer_state": checkpoint.optimizer_state}
-    observations = []
-    for trial, scores in zip(trials, runner.run(trials, background), strict=True):
-        observations += [probed | row for row in trial_rows(trial, scores)]
-        advance(1, f"step {step:,}")
-    return observations
+def _single_updates(
+    runner: TrialRunner, shared: _Shared, parts: Parts, write: _WritePart, count_trial: Callable[[], None]
+) -> None:
+    background = None
+    for number, trials in parts.items():
+        if not background or background.number != trials[0].trial.background:
+            text = shared.experiment.background_rows(shared.series.sampler, trials[0].trial.background)
+            background = runner.background(trials[0].trial.background, text, shared.nominal_targets)
+        rows: list[dict[str, Any]] = []
+        for trial, scores in zip(trials, runner.run(trials, background), strict=True):
+            rows += trial_rows(trial.asked, scores)
+            count_trial()
+        write(number, rows)
+
+
+def _trajectories(trajectories: Trajectories, parts: Parts, write: _WritePart) -> None:
+    """Each part is one trial."""
+    to_come = [trial for (trial,) in parts.values()]
+    for number in parts:
+        encoded = to_come.pop(0)
+        write(number, trajectories.observe(encoded, to_come))
+        trajectories.unfinished.forget(encoded.trial.number)
 
 
 def _announce(experiment: Experiment, checkpoints: Sequence[ProbedCheckpoint]) -> None:
     states = sorted({checkpoint.optimizer_state for checkpoint in checkpoints})
     rows = describe_range(*batch_rows(experiment.batch_size, experiment.settings.premises, experiment.trials))
+    length = f" of {experiment.settings.updates:,} updates" if experiment.settings.updates > 1 else ""
     say(
-        f"Probing {len(experiment.items):,} items in {len(experiment.trials):,} trials at "
+        f"Probing {len(experiment.items):,} items in {len(experiment.trials):,} trials{length} at "
         f"{len(checkpoints)} checkpoint(s), in batches of {rows}, with "
         f"{' and '.join(states)} optimizer state."
     )

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Trial:
     items: list[int]  # positions in the experiment's list of items
     arms: list[str]  # each taught by its own update
     rows: list[int] | None = None  # of each arm's premises, unless every item has one
+    untaught: list[int] = field(default_factory=list)  # other trials' items, which a trajectory scores too
 
 
 @dataclass(frozen=True)
@@ -59,19 +60,37 @@ def plan_trials(
         for number, item in enumerate(items):
             arms = tuple(arm for arm in kind.arms if arm in item.premises)
             if arms and not item.questions.keys().isdisjoint(kind.probes):
-                rows = max(row_count(item.premises[arm]) for arm in arms)
+                rows = max(row_count(wording) for arm in arms for wording in item.wordings(arm))
                 alike[arms, item.cell(RELATION) if design.specific else ""][number] = _words(
                     number, item, kind, rules, rows
                 )
         for arms, relation in sorted(alike, key=lambda key: (-len(key[0]), key)):
             key = " ".join(filter(None, [kind.name, "trials", relation]))
-            for background, numbers in _deal(alike[arms, relation], settings, generator(key, settings.seed)):
+            words = alike[arms, relation]
+            for background, numbers in _deal(words, settings, generator(key, settings.seed)):
                 counts = [sum(row_count(items[number].premises[arm]) for number in numbers) for arm in arms]
-                has_a_row_each = set(counts) == {len(numbers)}
-                trials.append(
-                    Trial(len(trials), background, numbers, list(arms), None if has_a_row_each else counts)
-                )
+                own_rows = None if set(counts) == {len(numbers)} else counts
+                random = generator("untaught", settings.seed, len(trials))
+                untaught = _untaught(numbers, words, random) if settings.updates > 1 else []
+                trials.append(Trial(len(trials), background, numbers, list(arms), own_rows, untaught))
     return trials
+
+
+def _untaught(taught: list[int], words: dict[int, _Words], random: np.random.Generator) -> list[int]:
+    """Up to as many other items as are taught, of those that could have shared the trial."""
+    claimed = {word for item in taught for word in words[item].claimed}
+    controls = {word for item in taught for word in words[item].controls}
+    chosen: list[int] = []
+    for item in random.permutation(list(words)).tolist():
+        if claimed.isdisjoint(words[item].claimed | words[item].controls) and controls.isdisjoint(
+            words[item].claimed
+        ):
+            chosen.append(item)
+            claimed |= words[item].claimed
+            controls |= words[item].controls
+        if len(chosen) == len(taught):
+            break
+    return sorted(chosen)
 
 
 def _deal(

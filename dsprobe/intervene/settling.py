@@ -14,6 +14,7 @@ from dsprobe.corpus.store import TOKENIZER
 from dsprobe.intervene.experiment import Experiment, require_background
 from dsprobe.intervene.fact_check import announce
 from dsprobe.intervene.plan import plan_trials
+from dsprobe.intervene.schedule import require_doses
 from dsprobe.questions.checks import room_fault
 from dsprobe.questions.encoder import SentenceEncoder
 from dsprobe.questions.selection import select, word_items
@@ -63,8 +64,9 @@ def _new_experiment(
 ) -> Experiment:
     require_background(recipe)
     selection = select(recipe, encoder)
+    require_doses(selection.design, recipe.trials)
     worded = word_items(selection.design, selection.items, recipe.facts, recipe.trials)
-    longest = max(worded, key=lambda item: max(map(encoder.row_count, item.premises.values())))
+    longest = max(worded, key=lambda item: max(map(encoder.row_count, item.all_wordings())))
     if fault := room_fault(longest, encoder, recipe.trials.premises, recipe.trial_batch_size):
         raise UserError(fault)
     announce(selection.tally, recipe, _tokenizer_name(paths, recipe, named_models))

@@ -63,7 +63,8 @@ def _scores(run: RunPaths, paths: ExperimentPaths, step: int | None, trial: int)
     if step is None:
         return pd.DataFrame()
     rows = read_observations(run, paths, [step])
-    return rows[(rows["trial"] == trial) & (rows["part"] == WHOLE_UPDATE)].sort_values("item", kind="stable")
+    rows = rows[(rows["trial"] == trial) & (rows["part"] == WHOLE_UPDATE)]
+    return rows[rows["update"] == rows["update"].max()].sort_values("item", kind="stable")
 
 
 def _table(rows: pd.DataFrame) -> str:
@@ -78,5 +79,6 @@ def _table(rows: pd.DataFrame) -> str:
         net_pmi=(rows["posterior_logp"] - rows["sham_logp"]).map("{:+.5f}".format),
         rank=[rank_change(row) for row in rows.itertuples()],
     )
-    step, state = rows[["step", "optimizer_state"]].iloc[0]
-    return f"At step {step:,}, with {state} optimizer state:\n{table.to_string(index=False)}"
+    step, state, update = rows[["step", "optimizer_state", "update"]].iloc[0]
+    after = f" and after update {update:,}" if update > 1 else ""
+    return f"At step {step:,}{after}, with {state} optimizer state:\n{table.to_string(index=False)}"

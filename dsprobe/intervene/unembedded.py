@@ -13,8 +13,10 @@ def require_embedded_tokens(
     trials: Sequence[EncodedTrial], sampler: BatchSampler, embedding_rows: int
 ) -> None:
     """Refuse a corpus or facts that hold a token whose number is `embedding_rows` or higher."""
-    rows = [each for trial in trials for each in (trial.scoring.prompts, *trial.premises.values())]
-    in_facts = [*(each.tokens[each.is_token] for each in rows), *(trial.scoring.token for trial in trials)]
+    scored = [each.scoring for trial in trials for each in trial.all_statements]
+    taught = [each for trial in trials for of_arm in trial.injections.values() for each in of_arm.values()]
+    rows = [*taught, *(each.prompts for each in scored)]
+    in_facts = [*(each.tokens[each.is_token] for each in rows), *(each.token for each in scored)]
     highest_tokens = {"corpus": sampler.corpus.store.tokens.max(), "facts": np.concatenate(in_facts).max()}
     for source, token in highest_tokens.items():
         if token >= embedding_rows:

@@ -85,7 +85,7 @@ def new_config(
         "is_decoder": is_causal,
         "causal": is_causal,
     }
-    values = {key: value for key, value in following.items() if key in known}
+    values: dict[str, Any] = {key: value for key, value in following.items() if key in known}
     values |= {key: getattr(settings, size) for size, key in size_keys(default).items()}
     values |= dict.fromkeys(dropout_keys(default), settings.dropout)
     values |= {key: token for key, token in _token_ids(tokenizer).items() if known.get(key) is not None}

@@ -21,7 +21,7 @@ def fault_of(item: WordedItem, encoder: SentenceEncoder) -> str | None:
 
 
 def _faults(item: WordedItem, encoder: SentenceEncoder) -> Iterator[tuple[Sentence, str | None]]:
-    for premises in item.premises.values():
+    for premises in item.all_wordings():
         yield from ((premise, encoder.premise_fault(premise)) for premise in premises)
     for question in (each for questions in item.questions.values() for each in questions):
         sentence, control = question.sentence, question.control
@@ -34,7 +34,7 @@ def _faults(item: WordedItem, encoder: SentenceEncoder) -> Iterator[tuple[Senten
 
 def room_fault(item: WordedItem, encoder: SentenceEncoder, premises: int, batch_size: int) -> str | None:
     """An item is taught in one update, so all its rows have to fit among those kept for premises."""
-    rows = max(map(encoder.row_count, item.premises.values()))
+    rows = max(map(encoder.row_count, item.all_wordings()))
     if rows <= premises:
         return None
     fix = f"--set trials.premises={rows}"

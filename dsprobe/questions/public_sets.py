@@ -143,7 +143,8 @@ def _triples(path: Path) -> RelationSet:
 
 def _free_row(place: str, **cells: str) -> TextRow:
     return TextRow(
-        dict.fromkeys(["item", "relation", "teach", "kind", "probe", "control"], "") | cells, place
+        dict.fromkeys(["item", "relation", "teach", "paraphrase", "kind", "probe", "control"], "") | cells,
+        place,
     )
 
 
@@ -184,6 +185,8 @@ def _fictional_knowledge(path: Path) -> SentenceSet:
         with _as_shipped(place):
             item = place.rpartition(", ")[2]
             rows.append(_free_row(place, item=item, teach=as_sentence_text(record["train_context"])))
+            for text in record.get("paraphrases") or ():
+                rows.append(_free_row(place, item=item, paraphrase=as_sentence_text(text)))
             for prefix, kind in _PROBES_OF_A_PASSAGE.items():
                 probes = zip(record[f"{prefix}_input"], record[f"{prefix}_target"], strict=True)
                 rows += [

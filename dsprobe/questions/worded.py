@@ -1,7 +1,7 @@
 """A design applied to an item's rows: the sentences that each arm teaches and each probe asks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from analysis.designs.design import Design
 from dsprobe.inputs.cells import column_name
@@ -36,6 +36,7 @@ class WordedItem:
     questions: dict[str, list[Question]]  # by probe
     cells: dict[str, str]  # by column: the first that its rows fill
     place: str = ""
+    paraphrases: dict[str, list[Sentence]] = field(default_factory=dict)  # by arm
 
     def cell(self, column: str | None) -> str:
         return self.cells.get(column_name(column or ""), "")
@@ -45,24 +46,38 @@ class WordedItem:
         first, second, *_ = *map(self.cell, design.groups), "", ""
         return first or f"item {number}", second or None
 
+    def wordings(self, arm: str) -> list[list[Sentence]]:
+        """The premises of the arm's injections, which take these in turn."""
+        return [self.premises[arm], *([each] for each in self.paraphrases.get(arm, ()))]
+
+    def all_wordings(self) -> list[list[Sentence]]:
+        return [wording for arm in self.premises for wording in self.wordings(arm)]
+
     def sentences(self) -> Iterator[Sentence]:
-        yield from (sentence for sentences in self.premises.values() for sentence in sentences)
+        yield from (sentence for wording in self.all_wordings() for sentence in wording)
         yield from (each.sentence for questions in self.questions.values() for each in questions)
 
 
 def word_item(design: Design, rows: ItemRows) -> WordedItem:
     """A sentence that several of the rows give counts once."""
+
+    def said(template: str, role: str) -> list[Sentence]:
+        sentences = (_sentence(design, template, row, parse_sentence, role) for row in rows)
+        return list(dict.fromkeys(filter(None, sentences)))
+
+    paraphrases = {
+        arm: said(template, f"the paraphrase of {arm}") for arm, template in design.paraphrases.items()
+    }
     premises: dict[str, list[Sentence]] = {}
     for arm, templates in design.arms.items():
-        for template in templates:
-            said = (_sentence(design, template, row, parse_sentence, f"the premise of {arm}") for row in rows)
-            for sentence in dict.fromkeys(filter(None, said)):
-                premises.setdefault(arm, []).append(sentence)
+        sentences = [each for template in templates for each in said(template, f"the premise of {arm}")]
+        if sentences and (arm not in paraphrases or paraphrases[arm]):
+            premises[arm] = sentences
     questions: dict[str, list[Question]] = {}
     for name, question in dict.fromkeys(asked for row in rows for asked in _questions(design, row)):
         questions.setdefault(name, []).append(question)
     cells = {column: cell for row in reversed(rows) for column, cell in row.cells.items() if cell}
-    return WordedItem(premises, questions, cells, rows[0].place)
+    return WordedItem(premises, questions, cells, rows[0].place, paraphrases)
 
 
 def _questions(design: Design, row: TextRow) -> Iterator[tuple[str, Question]]:
@@ -104,6 +119,7 @@ def check_templates(design: Design, origin: str) -> None:
     """Refuse a design whose own sentences are faulty, whatever the table."""
     roles: list[tuple[str, Sequence[str], _Parser]] = [
         *((f"arms.{arm}", templates, parse_sentence) for arm, templates in design.arms.items()),
+        *((f"paraphrases.{arm}", [text], parse_sentence) for arm, text in design.paraphrases.items()),
         *((f"probes.{name}", probe.text, parse_probe) for name, probe in design.probes.items()),
     ]
     for key, templates, parse in roles:
@@ -123,6 +139,7 @@ def check_templates(design: Design, origin: str) -> None:
 def columns_of(design: Design) -> list[str]:
     """Every column that the design reads, but for the slots of cells that are templates themselves."""
     templates = [template for sentences in design.arms.values() for template in sentences]
+    templates += design.paraphrases.values()
     for name, probe in design.probes.items():
         templates += [*probe.text, name, probe.control or ""]
     named = [*design.item, *design.groups, design.never_swapped_with]

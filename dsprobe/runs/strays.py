@@ -60,7 +60,7 @@ def _in_token_store(folder: Path) -> Iterator[Path]:
 def _in_experiment(paths: ExperimentPaths) -> Iterator[Path]:
     files = [paths.record, paths.items, paths.cooccurrence, paths.cooccurrence_record]
     step_folders = [paths.step_folder(step) for step in paths.steps()]
-    yield from _others(paths.root, [*files, paths.tokens, paths.receipts, *step_folders])
+    yield from _others(paths.root, [*files, paths.tokens, paths.receipts, paths.unfinished, *step_folders])
     yield from _in_token_store(paths.tokens)
     with suppress(UserError):
         numbers = range(ExperimentRecord.read(paths.record).parts)

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -44,6 +45,15 @@ def device_name() -> str:
     import torch
 
     return torch.cuda.get_device_name() if uses_gpu() else "CPU"
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held so far, on the device that it computes on."""
+    import torch
+
+    if uses_gpu():
+        return torch.cuda.max_memory_reserved()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if platform.system() == "Darwin" else 1024)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from os import PathLike, fspath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -43,6 +44,9 @@ def _as_several(value: Any) -> Any:
 
 _AnyNumber = BeforeValidator(_as_several)
 _NameOrPath = BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)
+_Updates = Annotated[
+    tuple[PositiveInt, ...], _AnyNumber, AfterValidator(lambda each: tuple(sorted(set(each))))
+]
 
 
 def _typed(value: Any) -> Any:
@@ -143,6 +147,9 @@ class TrialSettings(_Section):
     loss: Literal["object", "sentence"] = "object"
     parts: Literal["coarse", "layers"] | None = None
     collateral_rows: NonNegativeInt | None = None  # None: 0 for inheritance, and a few for other designs
+    updates: PositiveInt = 1  # More make each arm a trajectory.
+    inject_at: Annotated[_Updates, Field(min_length=1)] = (1,)
+    score_at: _Updates = ()  # by default log-spaced after each injection
     seed: NonNegativeInt = 0
 
 
@@ -232,4 +239,19 @@ class Recipe(_Section):
             raise ValueError("trend.early and trend.late must both be [first, last] steps, early before late")
         if self.lot.endings_only:
             raise ValueError("lot.endings_only is for multiple choice; lot's baseline is statement-only")
+        return self
+
+    @model_validator(mode="after")
+    def _check_trajectory(self) -> Self:
+        trials = self.trials
+        for name, updates in (("inject_at", trials.inject_at), ("score_at", trials.score_at)):
+            if updates and updates[-1] > trials.updates:
+                raise ValueError(
+                    f"trials.{name} has update {updates[-1]}, and the last is {trials.updates}. "
+                    f"Use --set trials.updates={updates[-1]}, or more"
+                )
+        if trials.score_at and trials.score_at[-1] < trials.inject_at[0]:
+            raise ValueError("trials.score_at ends before the first injection. Add a later update")
+        if trials.parts and trials.updates > 1:
+            raise ValueError("trials.parts divides a single update. Leave it out, or trials.updates")
         return self

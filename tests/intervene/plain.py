@@ -62,7 +62,8 @@ class PlainModel:
             logits, labels = logits[:, :-1], labels[:, 1:]
         return cross_entropy(logits[labels != -100], labels[labels != -100], reduction="none")
 
-    def updated(self, background, premises, nominal_targets):
+    def fresh_copy(self):
+        """The model, and an Adam with the estimated state."""
         model = copy.deepcopy(self.model)
         groups = [{"params": [each], "weight_decay": 0.01 * (each.ndim > 1)} for each in model.parameters()]
         optimizer = torch.optim.AdamW(groups, lr=SETTINGS["trials.learning_rate"], eps=1e-6)
@@ -72,9 +73,16 @@ class PlainModel:
                 "exp_avg": 0 * squares,
                 "exp_avg_sq": squares.clone(),
             }
+        return model, optimizer
+
+    def step(self, model, optimizer, background, premises, nominal_targets):
         rows = self.rows_of(background)
         denominator = len(self.losses(model, rows)) + nominal_targets
         step_on(self.losses(model, rows + premises).sum() / denominator, model, optimizer)
+
+    def updated(self, background, premises, nominal_targets):
+        model, optimizer = self.fresh_copy()
+        self.step(model, optimizer, background, premises, nominal_targets)
         return model
 
 

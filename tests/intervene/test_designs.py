@@ -119,7 +119,7 @@ def test_a_part_is_the_shams_weights_with_the_arms_in_that_part(probed):
 @pytest.mark.gpu
 def test_collateral_is_the_net_loss_on_rows_that_no_update_draws(probed):
     sampler, plain = probed.series.sampler, probed.plain
-    other = sampler.undrawn_batch(0, 4, 2 * (BATCH - PREMISES), 20 * BATCH)
+    other = sampler.undrawn_text(0, 4, 2 * (BATCH - PREMISES), 20 * BATCH).batch
     sham, arm = plain_updates(probed)
     with torch.no_grad():
         before, after = (

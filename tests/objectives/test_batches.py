@@ -210,8 +210,10 @@ def test_byte_level_words_are_masked_whole(make_corpus):
 def test_other_text_is_in_no_background_and_no_estimation_batch(make_corpus, drawn):
     sampler = BatchSampler(make_corpus([f"w{number} hi! w{number} bye!" for number in range(60)]), CAUSAL)
     used = [sampler.background_batch(0, 0, drawn), sampler.estimation_batch(0, 0, drawn)]
-    other = sampler.undrawn_batch(0, 4, drawn, drawn)
+    other = sampler.undrawn_text(0, 4, drawn, drawn)
     if drawn == 60:
         assert other is None
         return
-    assert len(set(other.tokens[:, 1]).difference(*(batch.tokens[:, 1] for batch in used))) == 4
+    used += [sampler.trajectory_batch(0, 0, update, 28, other.training_spans) for update in (1, 2)]
+    assert len({*used[-2].tokens[:, 1], *used[-1].tokens[:, 1]}) == 56
+    assert len(set(other.batch.tokens[:, 1]).difference(*(batch.tokens[:, 1] for batch in used))) == 4

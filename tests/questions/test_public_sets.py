@@ -113,7 +113,7 @@ def test_counterfact_teaches_the_new_object_against_the_true_one(tmp_path):
 
 
 def test_fictional_knowledge_teaches_a_passage_whole(tmp_path):
-    record = {"train_context": "Wugs [1] fly. Daxes swim.", "paraphrases": []}
+    record = {"train_context": "Wugs [1] fly. Daxes swim.", "paraphrases": ["Wugs [2] soar.", "Daxes dive."]}
     for prefix in ("mem", "gen", "hard_gen"):
         record |= {f"{prefix}_input": ["Wugs", f"{prefix} daxes"], f"{prefix}_target": ["fly", "swim well"]}
     (tmp_path / "fk.json.gz").write_bytes(gzip.compress(json.dumps([record]).encode()))
@@ -121,6 +121,9 @@ def test_fictional_knowledge_teaches_a_passage_whole(tmp_path):
     assert taught(item) == {"taught": ["Wugs [1] fly. Daxes swim."]}
     assert list(asked(item)) == ["memorisation", "paraphrase", "composition"]
     assert asked(item)["composition"] == ["Wugs <fly>", "hard_gen daxes <swim well>"]
+    _, (item,) = chosen(tmp_path / "fk.json.gz", design="dose")
+    wordings = [[each.text for each in wording] for wording in item.wordings("paraphrased")]
+    assert wordings == [["Wugs [1] fly. Daxes swim."], ["Wugs [2] soar."], ["Daxes dive."]]
 
 
 @pytest.mark.exhaustive

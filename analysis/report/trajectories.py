@@ -1,0 +1,146 @@
+"""A trajectory in the report: the curves, their peaks, what is left of them, and the drift."""
+
+import math
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullFormatter, ScalarFormatter
+
+from analysis.report.content import Finding, ReportFigure, Section, Table, arrow, excludes_zero, with_interval
+from analysis.report.drawing import GREY, PALETTE, UNITS, add_footnote, add_legend, grid, plot_band, zero_line
+from analysis.report.findings import describe_design
+from analysis.report.presentation import Quantity
+from analysis.report.results import ExperimentResults, pick
+from analysis.stats.estimates import DRIFT, DRIFT_SIZE
+from analysis.stats.forgetting import EFFECTIVITY, FORGETTING, PEAK, PEAK_WINDOW, RETAINABILITY
+
+_MOST_PANELS = 6
+_MOST_MAIN_FINDINGS = 4
+_NAMES = {"specific": "specific effect", "gap": "gap", "correct": "own object"}
+
+# The curves of each panel, by the panel's title and then by the curve's label.
+Panels = dict[str, dict[str, Quantity]]
+
+
+def trajectory_section(results: ExperimentResults, is_only: bool) -> Section:
+    """At the last checkpoint. estimates.csv has the others."""
+    table = results.all_estimates[results.all_estimates["step"] == results.last_step]
+    panels = _panels(results)
+    shown = [quantity for curves in panels.values() for quantity in curves.values()]
+    return Section(
+        f"Learning and forgetting{'' if is_only else f': {results.name}'}",
+        describe_design(results, whole_trajectory=True),
+        [_finding(table, quantity, number < _MOST_MAIN_FINDINGS) for number, quantity in enumerate(shown)],
+        list(_caveats(results, table)),
+        [_figure(results, table, panels)],
+        [_table(results, table)],
+    )
+
+
+def _panels(results: ExperimentResults) -> Panels:
+    """Doses of one premise share a panel. Otherwise each headline has its own."""
+    design, panels = results.design, Panels()
+    if design.once or design.paraphrases:
+        for contrast, term in design.pairs().items():
+            if contrast in results.contrasts:
+                quantity = Quantity(contrast, results.main_target(contrast))
+                panels.setdefault(f"{term.probe}, {_NAMES[quantity.target]}", {})[term.arm] = quantity
+    else:
+        for quantity in results.presentation.headline:
+            if results.has(*quantity):
+                panels[_name(quantity)] = {"taught items": quantity}
+    return dict(list(panels.items())[:_MOST_PANELS])
+
+
+def _name(quantity: Quantity) -> str:
+    ending = "" if quantity.target == "correct" else f", {_NAMES.get(quantity.target, quantity.target)}"
+    return arrow(quantity.contrast) + ending
+
+
+def _of(table: pd.DataFrame, quantity: Quantity, measure: str) -> pd.DataFrame:
+    return pick(table, quantity.contrast, quantity.target, measure).sort_values("update")
+
+
+def _finding(table: pd.DataFrame, quantity: Quantity, is_main: bool) -> Finding:
+    curve, name = _of(table, quantity, "net_pmi"), _name(quantity)
+    highest, last = curve.loc[curve["estimate"].idxmax()], curve.iloc[-1]
+    if highest["low"] > 0:
+        is_last = highest["update"] == last["update"]
+        when = "the last update that was scored" if is_last else f"update {highest['update']:,}"
+        claim = f"The effect in {name} is highest at {when}."
+    elif excludes_zero(last):
+        claim = f"The effect in {name} ends below 0."
+    else:
+        claim = f"These results do not show whether there is an effect in {name}."
+    points = pd.concat([curve.iloc[:1], curve.loc[[highest.name]], curve.iloc[-1:]]).drop_duplicates("update")
+    values = [f"{with_interval(row)} after update {row['update']:,}" for _, row in points.iterrows()]
+    evidence = f"In nats it is {'; '.join(values)}."
+    if len(drift := _of(table, quantity, DRIFT_SIZE)):
+        evidence += f" By then an untaught item has moved by {drift['estimate'].iloc[-1]:.2g} on average."
+    return Finding(claim, evidence, is_main)
+
+
+def _caveats(results: ExperimentResults, table: pd.DataFrame) -> Iterator[str]:
+    yield "The intervals hold for each update by itself. The highest of several estimates leans upwards."
+    if not (table["measure"] == DRIFT).any():
+        yield "No item was left untaught, so the drift is unknown. Lower trials.premises, or give more items."
+    if len(results.record.plan) == 1:
+        yield "There is one trajectory for each arm, so the intervals hold for that one only."
+
+
+def _figure(results: ExperimentResults, table: pd.DataFrame, panels: Panels) -> ReportFigure:
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    figure, all_axes = grid(math.ceil(len(panels) / columns), columns, x_label="update")
+    injections = results.record.trials.get("inject_at", [1])
+    for number, (axes, (title, curves)) in enumerate(zip(all_axes, panels.items(), strict=False)):
+        for place, (label, quantity) in enumerate(curves.items()):
+            style = {"color": PALETTE[place % len(PALETTE)], "marker": "osD^v"[place % 5], "label": label}
+            plot_band(axes, _of(table, quantity, "net_pmi"), style, x="update")
+            _plot_drift(axes, table, quantity, GREY if len(curves) == 1 else style["color"])
+        for update in injections:
+            axes.axvline(update, color="#1d2329", linestyle=":", linewidth=0.9, label="injection")
+        zero_line(axes)
+        axes.set(title=title, ylabel=UNITS["net_pmi"] if number % columns == 0 else "")
+        if injections == [1]:
+            axes.set_xscale("log")
+            axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+    for axes in all_axes[len(panels) :]:
+        axes.set_axis_off()
+    add_legend(figure)
+    add_footnote(figure, describe_design(results, whole_trajectory=True))
+    caption = (
+        "Net PMI against a sham that trains on the same batches. Untaught items are scored in the same "
+        "trajectories: their mean shows what spills over, and their mean size how far one item drifts."
+    )
+    return ReportFigure(f"{results.name}-trajectory", f"Update by update, {results.at_last}", caption, figure)
+
+
+def _plot_drift(axes: Axes, table: pd.DataFrame, quantity: Quantity, color: str) -> None:
+    for measure, line, label in ((DRIFT, "--", "untaught, mean"), (DRIFT_SIZE, "-.", "untaught, mean size")):
+        if len(drift := _of(table, quantity, measure)):
+            axes.plot(drift["update"], drift["estimate"], line, color=color, linewidth=0.9)
+            axes.plot([], [], line, color=GREY, linewidth=0.9, label=label)
+
+
+def _table(results: ExperimentResults, table: pd.DataFrame) -> Table:
+    def cell(quantity: Quantity, measure: str, place: int) -> str:
+        rows = _of(table, quantity, measure)
+        return f"{with_interval(rows.iloc[place])} at {rows['update'].iloc[place]:,}" if len(rows) else ""
+
+    columns = {
+        "First effectivity": (EFFECTIVITY, 0),
+        "Last peak": (PEAK, -1),
+        "Retainability": (RETAINABILITY, -1),
+        "Forgetting": (FORGETTING, -1),
+    }
+    quantities = [Quantity(contrast, results.main_target(contrast)) for contrast in results.contrasts]
+    return Table(
+        "Peaks, and what is left of them",
+        f"After Chang et al. (2024), each with its update. A peak is the mean curve's highest point within "
+        f"{PEAK_WINDOW} updates of an injection, and effectivity its gain over the update before that. "
+        "Retainability is the share of the last peak that is left, and forgetting the share that goes with "
+        "each tenfold time. Those two need a peak that is clear of 0.",
+        ["Contrast", *columns],
+        [[_name(each), *(cell(each, *column) for column in columns.values())] for each in quantities],
+    )

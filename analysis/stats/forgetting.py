@@ -1,0 +1,66 @@
+"""Learning and forgetting along a trajectory: the measures of Chang et al. (2024), net of the sham."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from analysis.stats.intervals import Clusters, Interval
+
+PEAK, EFFECTIVITY, RETAINABILITY, FORGETTING = ("peak", "effectivity", "retainability", "forgetting")
+PEAK_WINDOW = 50  # updates, from an injection on
+
+_QUANTITY = ["step", "part", "contrast", "target"]
+_FEWEST_FOR_A_SLOPE = 3
+
+
+def learning_and_forgetting(rows: pd.DataFrame) -> pd.DataFrame:
+    """From `measure_rows` at several updates: a row for each measure, at the update that it is about."""
+    summaries = [
+        {**dict(zip(_QUANTITY, key, strict=True)), "measure": measure, "update": update, **asdict(interval)}
+        for key, of_quantity in rows.groupby(_QUANTITY, observed=True)
+        for measure, update, interval in _measures(of_quantity)
+    ]
+    return pd.DataFrame(summaries)
+
+
+def _measures(rows: pd.DataFrame) -> Iterator[tuple[str, int, Interval]]:
+    keys = ["replicate", "trial", "item"]
+    curves = rows.pivot(
+        index=keys, columns="update", values="net_pmi"
+    ).dropna()  # a row for each item's curve
+    if curves.empty:
+        return
+    labels = rows[rows["update"] == curves.columns[-1]].set_index(keys).loc[curves.index].reset_index()
+    clusters = Clusters(labels)
+    mean_curve = pd.Series(np.average(curves, axis=0, weights=clusters.weights), index=curves.columns)
+    last_injections = rows.groupby("update")["last_injection"].first()
+
+    peak = None
+    for injection in last_injections[last_injections > 0].unique():
+        is_in_window = (last_injections == injection) & (last_injections.index < injection + PEAK_WINDOW)
+        # From the mean curve: the maximum of each item's own noisy values would be biased upwards.
+        peak = int(mean_curve[is_in_window].idxmax()) if is_in_window.any() else None
+        if peak is None:
+            continue
+        at_peak = curves[peak].to_numpy()
+        yield PEAK, peak, clusters.interval(at_peak)
+        if injection == 1 or injection - 1 in curves:
+            before = 0 if injection == 1 else curves[injection - 1].to_numpy()
+            yield EFFECTIVITY, peak, clusters.interval(at_peak - before)
+    if peak is not None and mean_curve[peak] > 0:
+        yield from _after_the_last_peak(curves.loc[:, peak:], clusters)
+
+
+def _after_the_last_peak(curves: pd.DataFrame, clusters: Clusters) -> Iterator[tuple[str, int, Interval]]:
+    """The share of the peak that is left at each update, and how much of it goes with each tenfold time."""
+    peak, later = curves.columns[0], curves.columns[1:]
+    at_peak = curves[peak].to_numpy()
+    for update in later:
+        if share := clusters.ratio(curves[update].to_numpy(), at_peak):
+            yield RETAINABILITY, update, share
+    if len(later) >= _FEWEST_FOR_A_SLOPE:
+        slopes = np.polyfit(np.log10(later - peak), curves[later].to_numpy().T, deg=1)[0]
+        if share := clusters.ratio(-slopes, at_peak):
+            yield FORGETTING, later[-1], share

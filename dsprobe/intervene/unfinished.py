@@ -1,0 +1,77 @@
+"""The scores of finished trajectories, kept until their trial is whole, so that a kill loses at most one."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from analysis.errors import UserError
+from analysis.store.hashes import json_sha256
+from analysis.store.records import Fields, Record
+from dsprobe.model.scoring import Scores
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a trial's statements score after one update."""
+
+    scores: list[Scores]  # for each of `EncodedTrial.all_statements`
+    other_loss: float
+
+
+Readings = dict[int, Reading]  # by update
+
+
+class _StoredReading(Fields):
+    update: int
+    logp: list[list[float]]
+    rank: list[list[float]]  # 0 for an object that has none
+    other_loss: float
+
+
+class _TrajectoryRecord(Record):
+    readings: list[_StoredReading]
+
+
+@dataclass(frozen=True)
+class UnfinishedTrials:
+    """Those of one checkpoint. An arm of None is the sham."""
+
+    folder: Path
+    checkpoint_sha256: str
+    step: int
+
+    def put_by(self, trial: int, arm: str | None, readings: Readings) -> None:
+        stored = [
+            _StoredReading(
+                update=update,
+                logp=[each.logp.tolist() for each in reading.scores],
+                rank=[np.nan_to_num(each.rank).tolist() for each in reading.scores],
+                other_loss=reading.other_loss,
+            )
+            for update, reading in readings.items()
+        ]
+        _TrajectoryRecord(readings=stored).write(self._path(trial, arm))
+
+    def find(self, trial: int, arm: str | None) -> Readings | None:
+        """None if it is absent or damaged, since it can be made again."""
+        with suppress(UserError):
+            record = _TrajectoryRecord.read(self._path(trial, arm))
+            return {
+                each.update: Reading(list(map(_as_scores, each.logp, each.rank)), each.other_loss)
+                for each in record.readings
+            }
+        return None
+
+    def forget(self, trial: int) -> None:
+        for path in self.folder.glob(f"{self.step}-{trial}-*.json"):
+            path.unlink()
+
+    def _path(self, trial: int, arm: str | None) -> Path:
+        """An arm's name is a user's text, and so is kept out of a file's."""
+        return self.folder / f"{self.step}-{trial}-{json_sha256([self.checkpoint_sha256, arm])[:16]}.json"
+
+
+def _as_scores(logp: list[float], rank: list[float]) -> Scores:
+    return Scores(np.array(logp), np.where(np.array(rank) == 0, np.nan, rank))
