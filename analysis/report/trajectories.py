@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullFormatter, ScalarFormatter
+from matplotlib.ticker import LogLocator
 
 from analysis.report.content import Finding, ReportFigure, Section, Table, arrow, excludes_zero, with_interval
 from analysis.report.drawing import GREY, PALETTE, UNITS, add_footnote, add_legend, grid, plot_band, zero_line
@@ -104,7 +104,7 @@ def _figure(results: ExperimentResults, table: pd.DataFrame, panels: Panels) -> 
         axes.set(title=title, ylabel=UNITS["net_pmi"] if number % columns == 0 else "")
         if injections == [1]:
             axes.set_xscale("log")
-            axes.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+            axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter="")
     for axes in all_axes[len(panels) :]:
         axes.set_axis_off()
     add_legend(figure)
