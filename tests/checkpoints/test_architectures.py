@@ -97,6 +97,7 @@ def test_every_row_opens_as_the_tokenizer_opens_a_text(tmp_path):
         assert (batch.labels[:, 0] == batch.tokens[:, 1]).all()
 
 
+@pytest.mark.slow
 def test_a_token_without_an_embedding_is_refused_only_where_it_is_used(tmp_path):
     tokenizer = causal_tokenizer(tmp_path)
     embedding_rows = len(tokenizer)

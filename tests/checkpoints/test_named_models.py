@@ -64,7 +64,9 @@ def assert_trial_is_plain(run, model, optimizer, tokenizer, clipping=1.0):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", NO_DROPOUT)
+@pytest.mark.parametrize(
+    "family", [pytest.param(each, marks=() if each == "bert" else pytest.mark.slow) for each in NO_DROPOUT]
+)
 def test_a_trial_with_estimated_state_equals_a_plain_one(tmp_path, family, capsys):
     folder, run = save_tiny_model(tmp_path / "model", family), tmp_path / "run"
     succeeds(*arguments(run, folder))
@@ -95,6 +97,7 @@ def test_a_trial_with_estimated_state_equals_a_plain_one(tmp_path, family, capsy
     assert ".A" not in text, "sentences lost the space between them"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "head"), [("bert", "AutoModelForPreTraining"), ("gpt2", None)])
 def test_a_trainer_checkpoint_gives_the_trainers_own_update(tmp_path, family, head):
     start = save_tiny_model(tmp_path / "start", family, head)
@@ -145,6 +148,7 @@ def test_a_two_rank_deepspeed_checkpoint_gives_deepspeeds_own_update(tmp_path):
     assert "1 of its 2 ranks" in refusal(*arguments(tmp_path / "other", tmp_path / "native"))
 
 
+@pytest.mark.slow
 def test_a_dsprobe_checkpoint_by_name_is_probed_as_in_its_run(tiny_run, tmp_path):
     same = [
         "facts.sample=16",
@@ -202,6 +206,7 @@ def test_steps_in_names(name, step):
     assert NamedModel(name).step() == step
 
 
+@pytest.mark.slow
 def test_a_half_precision_checkpoint_is_probed_in_fp32(tmp_path):
     folder = save_tiny_model(tmp_path / "model", "gpt2")
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)

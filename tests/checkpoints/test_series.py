@@ -73,6 +73,7 @@ def test_a_model_against_itself_gives_no_verdict(tmp_path):
     assert not analysis.trends(observations(run).query("step < 3")).empty
 
 
+@pytest.mark.slow
 def test_a_second_experiment_has_the_runs_own_models_and_corpus(tmp_path):
     (tmp_path / "text.txt").write_text("".join(f"A bird can fly {n}! A cod can swim!\n\n" for n in range(30)))
     run = tmp_path / "run"

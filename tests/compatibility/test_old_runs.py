@@ -52,6 +52,7 @@ def test_a_stored_run_is_whole_and_reports_the_releases_numbers(release, name):
     assert_report_is_the_releases(run, "stored", name, FROM_STORED_TABLES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["stopped-in-pretraining", "stopped-among-trials"])
 def test_a_stopped_study_ends_as_the_releases_unbroken_one(release, name):
     run = Path("runs") / name

@@ -145,6 +145,7 @@ def test_two_processes_hold_the_gradient_itself_and_not_a_multiple(tiny_bert):
     assert output.count("same gradient") == 4
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize(("family", "precision"), [("bert", "fp32"), ("roberta", "fp32"), ("bert", "fp16")])
 def test_a_run_stopped_inside_epoch_2_resumes_to_the_same_bytes(
@@ -212,6 +213,7 @@ def test_an_unreachable_hub_names_the_other_ways(tmp_path):
     assert not list(tmp_path.glob("runs/*"))
 
 
+@pytest.mark.slow
 def test_baseline_seeds_transfer_and_unlabelled_sets_reach_the_report(swag, tmp_path, capsys):
     swag_table(12, "eval").assign(label=-1).to_csv(tmp_path / "test.csv")
     rows = [

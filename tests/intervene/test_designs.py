@@ -129,6 +129,7 @@ def test_collateral_is_the_net_loss_on_rows_that_no_update_draws(probed):
     assert found.tolist() == pytest.approx([after - before] * 4, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_ask_equals_a_plain_loop_and_then_needs_no_gradient_of_text(probed, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -232,6 +233,7 @@ def test_partners_swap_their_objects_and_never_get_their_true_one(run_copy, tmp_
     assert found["estimate"].item() == pytest.approx(by_item.mean())
 
 
+@pytest.mark.slow
 def test_further_checkpoints_may_follow_but_other_templates_may_not(run_copy, tmp_path, capsys):
     command = binding(run_copy, tmp_path, "trials.checkpoints=30")
     assert "asks for step 15" in refusal(*command[:-1], "trials.checkpoints=15")
@@ -250,6 +252,7 @@ def test_further_checkpoints_may_follow_but_other_templates_may_not(run_copy, tm
     assert set(observations(run_copy, "mayors")["step"]) == {20, 30}
 
 
+@pytest.mark.slow
 def test_a_users_copy_of_a_contrast_gives_the_built_in_numbers(run_copy, tmp_path):
     (tmp_path / "own.yaml").write_text("""
 filled_by: inheritance

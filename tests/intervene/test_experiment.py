@@ -36,6 +36,7 @@ def test_a_stopped_experiment_goes_on_to_the_same_bytes(tiny_run, run_copy):
     assert contents(experiment) == contents(tiny_run / "interventions" / "main")
 
 
+@pytest.mark.slow
 def test_a_named_experiment_keeps_its_own_settings(run_copy):
     settings = ["facts.sample=3", "trials.premises=1", "trials.backgrounds=null", "trials.transfer=false"]
     succeeds("intervene", "--run", run_copy, "--name", "alone", "--set", *settings)

@@ -91,6 +91,7 @@ def test_the_cpu_fallback_is_said_and_recorded(new_run, capsys):
     assert (start["precision"], start["config"]["fp16"]["enabled"]) == ("fp32", False)
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("sections", "tolerance"),

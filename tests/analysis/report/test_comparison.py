@@ -31,6 +31,7 @@ def test_runs_that_differ_only_in_seed_are_pooled(run_copy, tmp_path, capsys):
     assert "copy + seed: main (2 replicates)" in (tmp_path / "comparison" / "index.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_comparison_never_replaces_a_users_folder(tiny_run, run_copy):
     assert "holds something other than a report" in refusal("report", tiny_run, run_copy, "--out", run_copy)
 

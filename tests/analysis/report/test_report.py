@@ -174,6 +174,7 @@ def test_a_folder_that_is_no_run_is_refused(tmp_path):
     assert "has no run.json" in execute([sys.executable, "-m", "analysis.report", tmp_path], fails=True)
 
 
+@pytest.mark.slow
 def test_the_label_gives_the_rows_that_the_batches_had(run_copy, capsys):
     shutil.rmtree(run_copy / "interventions")
     few = ["facts.sample=5", "trials.premises=20", "trials.batch_size=64", "trials.transfer=false"]
