@@ -1,9 +1,10 @@
 """The form of a design. docs/asking.md explains each key."""
 
+import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 Target = Literal["correct", "control", "swapped", "gap", "specific"]
 
@@ -15,9 +16,15 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _as_a_cell_is_read(text: str) -> str:
+    """A pasted no-break space or a separate accent cannot be seen, and would give other tokens."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-# Templates of sentences: text with {column} slots, and square brackets round the object.
-Sentences = Annotated[Names, Field(min_length=1)]
+# Text with {column} slots. That of a sentence has square brackets round the object.
+Template = Annotated[str, AfterValidator(_as_a_cell_is_read)]
+Sentences = Annotated[tuple[Template, ...], BeforeValidator(_as_list), Field(min_length=1)]
 
 
 class Term(NamedTuple):
@@ -34,7 +41,7 @@ class _Section(BaseModel):
 
 class Probe(_Section):
     text: Sentences
-    control: str | None = None  # another object to score in the same place
+    control: Template | None = None  # another object to score in the same place
 
     @model_validator(mode="before")
     @classmethod
@@ -65,7 +72,7 @@ class Design(_Section):
 
     # In a trajectory. Other arms teach the same sentences at every injection.
     once: Names = ()  # arms that teach at the first injection alone
-    paraphrases: dict[str, str] = {}  # by arm, a sentence for each row. Later injections take them in turn.
+    paraphrases: dict[str, Template] = {}  # by arm: one for each row, which later injections take in turn
 
     contrasts: dict[str, Annotated[dict[str, float], Field(min_length=1)]] = {}  # weights by ARM>PROBE
     only_in_contrasts: Names = ()  # arms whose ARM>PROBE pairs are not reported by themselves

@@ -1,5 +1,6 @@
 """A user's table, read for the columns that a design names."""
 
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from dsprobe.inputs.cells import Row, column_name
 from dsprobe.inputs.tables import read_table
 from dsprobe.questions.sentences import slots_of
 from dsprobe.questions.table import ItemRows, TextRow, group_rows
-from dsprobe.questions.worded import RELATION, columns_of
+from dsprobe.questions.worded import RELATION, columns_of, sentence_columns
 from dsprobe.runtime.errors import UserError, suggest
 
 
@@ -26,12 +27,27 @@ def read_rows(path: Path, design: Design) -> list[TextRow]:
     present = {column for row in rows for column in row.cells}
     kept = [column for column in dict.fromkeys([*columns, *in_templates, RELATION]) if column in present]
     # A probe's name is only needed beside a probe, which `word_item` sees to.
-    may_be_empty = {
-        *map(column_name, design.optional),
-        *(slot for name in design.probes for slot in slots_of(name)),
-    }
+    probe_names = [slot for name in design.probes for slot in slots_of(name)]
+    may_be_empty = {*map(column_name, design.optional), *probe_names}
     needed = [column for column in columns if column not in may_be_empty]
-    return [_text_row(row, columns, kept, needed) for row in rows]
+    text_rows = [_text_row(row, columns, kept, needed) for row in rows]
+    for column in [*probe_names, *map(column_name, design.groups), RELATION]:
+        if column not in sentence_columns(design):  # A word that a model reads may well have two cases.
+            _require_one_spelling(text_rows, column)
+    return text_rows
+
+
+def _require_one_spelling(rows: list[TextRow], column: str) -> None:
+    """Two spellings of a label would split a probe in two, or count one group as two independent ones."""
+    spellings: dict[str, str] = {}
+    for row in rows:
+        label = row.cells.get(column, "")
+        first = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if label != first:
+            raise UserError(
+                f'{row.place}: {column} is "{label}", and "{first}" in an earlier row. '
+                "Spell them alike, or give them different names."
+            )
 
 
 def _text_row(row: Row, known: list[str], kept: list[str], needed: list[str]) -> TextRow:
@@ -49,9 +65,8 @@ def require_columns(design: Design, available: Collection[str], place: str) -> N
     for column in columns_of(design):
         if column not in available and column not in optional:
             raise UserError(
-                f"{place}: the design {design.name} needs a column {column}, and there is none. Add it, "
-                "or mend "
-                f"the design. {suggest(column, filter(None, available))}"
+                f"{place}: the design {design.name} needs a column {column}, and there is none. "
+                f"Add it, or mend the design. {suggest(column, filter(None, available))}"
             )
 
 
@@ -63,8 +78,7 @@ def as_items(rows: list[TextRow], design: Design) -> list[ItemRows]:
             filled = [row for row in item if row.cells.get(column)]
             if other := next((row for row in filled if row.cells[column] != filled[0].cells[column]), None):
                 raise UserError(
-                    f'{other.place}: {column} is "{other.cells[column]}", '
-                    f'and "{filled[0].cells[column]}" in another '
-                    "row of the same item. Make them agree, or make them two items."
+                    f'{other.place}: {column} is "{other.cells[column]}", and "{filled[0].cells[column]}" '
+                    "in another row of the same item. Make them agree, or make them two items."
                 )
     return items

@@ -136,14 +136,20 @@ def check_templates(design: Design, origin: str) -> None:
             )
 
 
-def columns_of(design: Design) -> list[str]:
-    """Every column that the design reads, but for the slots of cells that are templates themselves."""
+def sentence_columns(design: Design) -> list[str]:
+    """The columns whose cells are taught or asked."""
     templates = [template for sentences in design.arms.values() for template in sentences]
     templates += design.paraphrases.values()
-    for name, probe in design.probes.items():
-        templates += [*probe.text, name, probe.control or ""]
+    for probe in design.probes.values():
+        templates += [*probe.text, probe.control or ""]
+    return [column for template in templates for column in slots_of(template)]
+
+
+def columns_of(design: Design) -> list[str]:
+    """Every column that the design reads, but for the slots of cells that are templates themselves."""
+    probe_names = [column for name in design.probes for column in slots_of(name)]
     named = [*design.item, *design.groups, design.never_swapped_with]
     for kind in design.trial_kinds:
         named += [*kind.apart, *kind.controls, kind.other_group]
-    in_slots = (column for template in templates for column in slots_of(template))
-    return list(dict.fromkeys([*in_slots, *(column_name(column) for column in named if column)]))
+    labels = (column_name(column) for column in named if column)
+    return list(dict.fromkeys([*sentence_columns(design), *probe_names, *labels]))

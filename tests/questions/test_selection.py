@@ -135,6 +135,28 @@ def test_a_misspelt_optional_column_is_not_passed_over(tmp_path):
         chosen(table(tmp_path / "facts.csv", [(*FREE[0][:3], "contrl"), *FREE[1:]]))
 
 
+@pytest.mark.parametrize("column", ["kind", "group", "relation"])
+@pytest.mark.parametrize("spelling", ["Same", "same.", "\N{FULLWIDTH LATIN SMALL LETTER S}ame"])
+def test_a_label_in_two_spellings_is_refused(tmp_path, column, spelling):
+    labels = dict.fromkeys(["kind", "group", "relation"], "same")
+    rows = [("teach", "probe", *labels), ("A wug can [fly].", "It can [fly].", *labels.values())]
+    rows.append(("A dax can [swim].", "It can [swim].", *(labels | {column: spelling}).values()))
+    with pytest.raises(UserError, match=f'row 3: {column} is "{spelling}", and "same" in an earlier row'):
+        chosen(table(tmp_path / "facts.csv", rows))
+
+
+def test_a_group_that_the_model_reads_may_have_two_cases(tmp_path):
+    _, items = own_design(tmp_path, rows=[*OWN_TABLE, ("cod", "Bird", "fish", "Fly", "swim", "So it is.")])
+    assert [item.cell("object") for item in items] == ["fly", "Fly"]
+
+
+def test_a_designs_pasted_spaces_and_accents_are_read_as_a_cells_are(tmp_path):
+    pasted = OWN.replace(
+        "A {category} can", "A\N{NO-BREAK SPACE}cafe\N{COMBINING ACUTE ACCENT}  {category} can"
+    )
+    assert taught(own_design(tmp_path, pasted)[1][0])["valid"] == ["A café bird can <fly>."]
+
+
 def test_a_duplicate_item_is_no_further_evidence(tmp_path):
     selection, items = own_design(tmp_path, rows=[*OWN_TABLE, OWN_TABLE[1]])
     assert len(items) == 1
