@@ -180,6 +180,5 @@ class _Presenter:
     def _excess_caption(self) -> str:
         return (
             f'An effect on "{self._design.excess_over}" only ties two words together. '
-            "What exceeds it is about "
-            "their relation."
+            "What exceeds it is about their relation."
         )

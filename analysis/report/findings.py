@@ -134,9 +134,8 @@ def _items_left_out(results: ExperimentResults) -> Iterator[str]:
     own, swapped = (asked[asked["target"] == target] for target in ("correct", "swapped"))
     if 0 < len(swapped) < len(own):
         yield (
-            f"An item had no partner {counted(len(own) - len(swapped), 'time')} of the "
-            f"{len(own):,} that it was "
-            "asked a probe in a trial. Those have no specific effect."
+            f"An item had no partner {counted(len(own) - len(swapped), 'time')} of the {len(own):,} "
+            "that it was asked a probe in a trial. Those have no specific effect."
         )
 
 

@@ -10,9 +10,8 @@ from analysis.report.results import ExperimentResults, pick
 
 _TITLE = "Where the effect goes"
 _CAPTION = (
-    "The sham's weights, with the arm's update in one part alone. "
-    "The words are the parameters with a row for "
-    "each token. The remainder is what the parts' sum leaves of all."
+    "The sham's weights, with the arm's update in one part alone. The words are the parameters with a row "
+    "for each token. The remainder is what the parts' sum leaves of all."
 )
 
 

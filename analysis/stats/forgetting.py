@@ -27,9 +27,7 @@ def learning_and_forgetting(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _measures(rows: pd.DataFrame) -> Iterator[tuple[str, int, Interval]]:
     keys = ["replicate", "trial", "item"]
-    curves = rows.pivot(
-        index=keys, columns="update", values="net_pmi"
-    ).dropna()  # a row for each item's curve
+    curves = rows.pivot(index=keys, columns="update", values="net_pmi").dropna()  # (curves, updates)
     if curves.empty:
         return
     labels = rows[rows["update"] == curves.columns[-1]].set_index(keys).loc[curves.index].reset_index()

@@ -150,9 +150,9 @@ def _in_roles(rows: pd.DataFrame, own: str, other: str) -> np.ndarray:
     """(1, rows), or (2, rows) numbered alike if every row has the column `other`. Own clusters come first."""
     if other not in rows or rows[other].isna().any():
         return pd.factorize(rows[own])[0][None]
-    return pd.factorize(np.concatenate([rows[own].to_numpy(object), rows[other].to_numpy(object)]))[
-        0
-    ].reshape(2, -1)
+    labels = np.concatenate([rows[own].to_numpy(object), rows[other].to_numpy(object)])
+    clusters, _ = pd.factorize(labels)
+    return clusters.reshape(2, -1)
 
 
 def _count(grouping: np.ndarray) -> int:

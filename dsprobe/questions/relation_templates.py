@@ -145,9 +145,8 @@ def checked_template(text: str, place: str) -> str:
         raise UserError(f"{place}: a template needs {SUBJECT} and one {OBJECT}. Write them so.")
     if stray := re.search(r"\{\w[\w.]*\}|(?<!\[)\[[^\[\]]*\](?!\])", _SLOTS.sub(" ", template)):
         raise UserError(
-            f"{place}: {stray[0]} would stay as text. Take it out: "
-            f"a template has only {SUBJECT} and {OBJECT}, "
-            "and its kind says which is scored. For brackets as text, write [[ and ]]."
+            f"{place}: {stray[0]} would stay as text. Take it out: a template has only {SUBJECT} and "
+            f"{OBJECT}, and its kind says which is scored. For brackets as text, write [[ and ]]."
         )
     return template.replace("[[", "[").replace("]]", "]")
 

@@ -64,9 +64,8 @@ def find_chains(facts: Sequence[Fact], templates: Templates, source: str) -> lis
     if not chains:
         first, second = pairs[0]
         raise UserError(
-            f"No chain of {source} has a template that asks for both hops at once. "
-            "Give --templates a row such "
-            f"as: {first} > {second},{COMPOSED},The employer of {SUBJECT} is based in {OBJECT}."
+            f"No chain of {source} has a template that asks for both hops at once. Give --templates a row "
+            f"such as: {first} > {second},{COMPOSED},The employer of {SUBJECT} is based in {OBJECT}."
         )
     return chains
 
