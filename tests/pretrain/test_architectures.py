@@ -183,10 +183,12 @@ def test_the_config_comes_before_the_recipes_sizes(new_run):
 def test_step_0_is_the_released_model_which_may_then_go(family, options, tmp_path):
     folder = save_tiny_model(tmp_path / "released", family, **options)
     kind = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
-    released, run = (
-        kind.from_pretrained(folder).state_dict(),
-        train(tmp_path / "run", f"model.init_from={folder}"),
-    )
+    released = kind.from_pretrained(folder).state_dict()
+    settings = [
+        f"model.init_from={folder}",
+        "facts.one_piece=false",
+    ]  # A tiny vocabulary splits most objects.
+    run = train(tmp_path / "run", *settings)
     torch.testing.assert_close(
         kind.from_pretrained(checkpoint(run, 0)).state_dict(), released, rtol=0, atol=0
     )
@@ -196,7 +198,7 @@ def test_step_0_is_the_released_model_which_may_then_go(family, options, tmp_pat
     unbroken = (checkpoint(run, 10) / "state.json").read_text()
     shutil.rmtree(folder)
     shutil.rmtree(checkpoint(run, 10))
-    train(run, f"model.init_from={folder}", command="study")
+    train(run, *settings, command="study")
     assert (checkpoint(run, 10) / "state.json").read_text() == unbroken
     assert set(observations(run)["optimizer_state"]) == {"saved"}
 
