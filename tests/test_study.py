@@ -15,7 +15,7 @@ from dsprobe.runs.lock import locked
 from tests.support import ROOT, TINY, checkpoint, contents, execute, refusal, succeeds
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_second_study_has_the_same_bytes_and_needs_no_compiler(tiny_run, tmp_path):
     output = execute(
         [sys.executable, "-m", "dsprobe", "study", "--recipe", TINY],

@@ -129,7 +129,7 @@ def test_a_trainer_checkpoint_gives_the_trainers_own_update(tmp_path, family, he
     assert rows[["step", "optimizer_state"]].drop_duplicates().to_numpy().tolist() == [[6, "saved"]]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_two_rank_deepspeed_checkpoint_gives_deepspeeds_own_update(tmp_path):
     start = save_tiny_model(tmp_path / "start", "gpt2")
     succeeds(*arguments(tmp_path / "plan", start))  # For the trial's batch, which does not depend on weights.
