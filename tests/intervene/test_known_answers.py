@@ -4,12 +4,29 @@ import pytest
 
 import analysis
 import dsprobe
-from tests.questions.support import CITIES, MAYOR_TEMPLATES, MAYORS, NAMES, table
+from tests.questions.support import MAYOR_TEMPLATES, table
 
 pytestmark = pytest.mark.exhaustive
 
 PYTHIA, SMALL_BERT = "EleutherAI/pythia-14m", "google/bert_uncased_L-2_H-128_A-2"
 SETTINGS = {"trials.premises": 8, "trials.batch_size": 24, "trials.repeats": 10}
+
+# Eight to a trial, but 48 in all: Pythia's pairs differ so much that an interval over eight items holds 0.
+NAMES = """
+    Alice Bob Carol David Emma Frank Grace Henry Irene Jack Karen Leo Mary Nick Oliver Peter
+    Rachel Sam Tom Victor Wendy Adam Betty Chris Diana Eric Fred George Helen Ian Julia Kevin
+    Laura Mark Nancy Oscar Paul Ruth Sarah Tim Walter Anna Brian Claire Daniel Edward Gary Harry
+""".split()  # noqa: SIM905
+CITIES = """
+    Paris London Berlin Rome Madrid Tokyo Moscow Boston Vienna Dublin Chicago Toronto Sydney Cairo Athens Oslo
+    Prague Warsaw Seattle Denver Dallas Houston Miami Atlanta Detroit Munich Milan Naples Geneva Delhi Beijing
+    Seoul Bangkok Glasgow Liverpool Oxford Montreal Ottawa Melbourne Istanbul Baghdad Brussels Amsterdam
+    Stockholm Barcelona Hamburg Shanghai Mumbai
+""".split()  # noqa: SIM905
+MAYORS = [
+    ("subject", "relation", "object"),
+    *((name, "mayor", city) for name, city in zip(NAMES, CITIES, strict=True)),
+]
 
 
 def specific_effects(model, facts, real_data, **settings):
