@@ -16,6 +16,7 @@ from analysis.terminal import escape_what_cannot_be_printed
 from dsprobe.runtime.console import VERBOSE, say
 from dsprobe.runtime.errors import explain
 from dsprobe.runtime.signals import Stopped, stopping_at_once
+from dsprobe.runtime.startup import tune_for_a_short_life
 
 if TYPE_CHECKING:
     from dsprobe.settings.options import RunOptions
@@ -168,6 +169,7 @@ def ask(
     assignments: Assignments = None,
 ) -> None:
     """Teach a model some sentences in one update, and say what each probe gains."""
+    tune_for_a_short_life()
     options = _run_options(assignments=assignments, flags={"corpus.sources": corpus})
     from dsprobe import study
     from dsprobe.intervene.answer import describe_answer
