@@ -4,7 +4,7 @@ import pytest
 
 import analysis
 import dsprobe
-from tests.questions.support import MAYOR_TEMPLATES, table
+from tests.questions.support import MAYOR_TEMPLATES, mayor_rows, table
 
 pytestmark = pytest.mark.exhaustive
 
@@ -23,10 +23,7 @@ CITIES = """
     Seoul Bangkok Glasgow Liverpool Oxford Montreal Ottawa Melbourne Istanbul Baghdad Brussels Amsterdam
     Stockholm Barcelona Hamburg Shanghai Mumbai
 """.split()  # noqa: SIM905
-MAYORS = [
-    ("subject", "relation", "object"),
-    *((name, "mayor", city) for name, city in zip(NAMES, CITIES, strict=True)),
-]
+MAYORS = mayor_rows(NAMES, CITIES)
 
 
 def specific_effects(model, facts, real_data, **settings):

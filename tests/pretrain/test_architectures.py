@@ -184,10 +184,8 @@ def test_step_0_is_the_released_model_which_may_then_go(family, options, tmp_pat
     folder = save_tiny_model(tmp_path / "released", family, **options)
     kind = getattr(transformers, transformers.AutoConfig.from_pretrained(folder).architectures[0])
     released = kind.from_pretrained(folder).state_dict()
-    settings = [
-        f"model.init_from={folder}",
-        "facts.one_piece=false",
-    ]  # A tiny vocabulary splits most objects.
+    # A tiny vocabulary splits most objects.
+    settings = [f"model.init_from={folder}", "facts.one_piece=false"]
     run = train(tmp_path / "run", *settings)
     torch.testing.assert_close(
         kind.from_pretrained(checkpoint(run, 0)).state_dict(), released, rtol=0, atol=0

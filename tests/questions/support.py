@@ -12,10 +12,14 @@ from tests.tiny_models import tokenizer_for
 
 NAMES = ["Alice", "Bob", "Carol", "David", "Emma", "Frank", "Grace", "Henry"]
 CITIES = ["Paris", "London", "Berlin", "Rome", "Madrid", "Tokyo", "Moscow", "Boston"]
-MAYORS = [
-    ("subject", "relation", "object"),
-    *((name, "mayor", city) for name, city in zip(NAMES, CITIES, strict=True)),
-]
+
+
+def mayor_rows(names, cities):
+    facts = [(name, "mayor", city) for name, city in zip(names, cities, strict=True)]
+    return [("subject", "relation", "object"), *facts]
+
+
+MAYORS = mayor_rows(NAMES, CITIES)
 MAYOR_TEMPLATES = [
     ("relation", "kind", "template"),
     ("mayor", "same", "Today {subject} is the mayor of {object}."),
