@@ -77,7 +77,7 @@ def select(recipe: Recipe, encoder: SentenceEncoder) -> Selection:
     # A public set may be large, and only a user's own rows all have to be heard of.
     if not is_public:
         items = tally.keep("that can be taught and asked", items, is_sound)
-    items = _sample(items, settings, tally)
+    items = _sample(items, design, settings, tally)
     if is_public:
         items = tally.keep("that can be taught and asked", items, is_sound)
     return _finished(design, items, recipe, encoder, tally)
@@ -125,11 +125,14 @@ def _rows(design: Design, source: Source, settings: FactSettings, tally: Tally) 
     return rows
 
 
-def _sample(items: list[ItemRows], settings: FactSettings, tally: Tally) -> list[ItemRows]:
+def _sample(items: list[ItemRows], design: Design, settings: FactSettings, tally: Tally) -> list[ItemRows]:
     """They keep their order, so that an item's number is its place in a table that is used whole."""
     if settings.sample is None or len(items) <= settings.sample:
         return items
-    chosen = generator("sample", settings.seed).permutation(len(items))[: settings.sample]
+    drawn = generator("sample", settings.seed).permutation(len(items)).tolist()
+    if design.paraphrases:  # Doses compare best on the same items, so those that have every arm come first.
+        drawn.sort(key=lambda number: len(word_item(design, items[number]).premises), reverse=True)
+    chosen = drawn[: settings.sample]
     return tally.note("sampled, as facts.sample says", [items[number] for number in sorted(chosen)])
 
 

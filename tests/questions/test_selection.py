@@ -252,3 +252,12 @@ def test_a_table_of_the_first_release_stays_inheritance_whatever_else_it_holds(t
     selection, (item,) = chosen(tmp_path / "facts.jsonl", is_causal=False)
     assert selection.design.name == "inheritance"
     assert taught(item)["sibling"] == ["A fish can <fly>."]
+
+
+def test_a_sample_for_doses_takes_the_items_with_paraphrases_first(tmp_path):
+    rows = [("teach", "paraphrase", "probe", "kind")]
+    for number, (name, city) in enumerate(zip(NAMES, CITIES, strict=True)):
+        teach = f"{name} lives in [{city}]."
+        rows.append((teach, f"{name} resides in [{city}]." if number % 2 else "", teach, "same"))
+    _, items = chosen(table(tmp_path / "doses.csv", rows), design="dose", sample=4)
+    assert [list(item.premises) for item in items] == [["once", "duplicated", "paraphrased"]] * 4
