@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from analysis.designs.catalogue import INHERITANCE, built_in
+from analysis.wording.inheritance import as_rows
 from benchmarks.bench import Bench, Round, now, seconds_each, stock_inputs
 from dsprobe.checkpoints.own import load_checkpoint, save_checkpoint
 from dsprobe.checkpoints.training_state import initial_state
@@ -29,7 +30,6 @@ from dsprobe.objectives.gradients import rows_at_once
 from dsprobe.objectives.pairs import PAIRS
 from dsprobe.pretrain.metrics import RunningLosses
 from dsprobe.questions.encoder import SentenceEncoder
-from dsprobe.questions.inheritance import as_rows
 from dsprobe.questions.selection import word_items
 from dsprobe.runtime.ranks import Ranks, lone_rank
 from dsprobe.settings.recipe import GENERATED_WORLD, FactSettings, Recipe, TrainingSettings, TrialSettings

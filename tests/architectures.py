@@ -1,3 +1,1 @@
 """A very small random model of any transformers architecture, with a tokenizer for a few facts."""
-
-from dsprobe.facts.wording import OBJECT  # noqa: F401

@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass, field
 
 from analysis.store.columns import MASK
+from analysis.wording.class_items import IS_A, Item
+from analysis.wording.frames import OBJECT, frame_for
 from dsprobe.facts.cloze import ClozeEncoder
-from dsprobe.facts.items import IS_A, OPPOSITE_OF, Item
+from dsprobe.facts.items import OPPOSITE_OF
 from dsprobe.facts.knowledge import Knowledge
-from dsprobe.facts.wording import OBJECT, frame_for
 
 LONGEST_STATEMENT = 300  # characters
 UNKNOWN = "is unknown to the tokenizer"

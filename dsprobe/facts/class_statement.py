@@ -4,10 +4,11 @@ import re
 from dataclasses import replace
 
 from analysis.store.columns import MASK
+from analysis.wording.class_items import NO_CLASS_STATEMENT, Item
+from analysis.wording.frames import OBJECT, SUBJECT, statement
 from dsprobe.facts.checks import LONGEST_STATEMENT
-from dsprobe.facts.items import NO_CLASS_STATEMENT, Item, Tally
+from dsprobe.facts.items import Tally
 from dsprobe.facts.templates import TemplateError, as_template, ends_as_a_sentence
-from dsprobe.facts.wording import OBJECT, SUBJECT, statement
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import FactSettings
 

@@ -6,8 +6,7 @@ from functools import lru_cache
 
 from transformers import PreTrainedTokenizerBase
 
-from dsprobe.facts.wording import Frame, frame_for
-from dsprobe.settings.recipe import Rules
+from analysis.wording.frames import Frame, Rules, frame_for
 
 _MOST_REMEMBERED = 100_000  # sentences; a large table tries millions
 

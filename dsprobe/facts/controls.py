@@ -11,9 +11,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from analysis.wording.class_items import IS_A, Item
 from dsprobe.facts.checks import malformed
 from dsprobe.facts.cloze import ClozeEncoder
-from dsprobe.facts.items import IS_A, FactSet, Item
+from dsprobe.facts.items import FactSet
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.search import most_tries, random_order
 from dsprobe.runtime.errors import UserError

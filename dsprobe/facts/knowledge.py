@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 
+from analysis.wording.class_items import IS_A, Item
 from dsprobe.facts import wordnet
-from dsprobe.facts.items import IS_A, Item, Triple
+from dsprobe.facts.items import Triple
 
 
 class Knowledge:

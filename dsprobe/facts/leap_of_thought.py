@@ -5,7 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from dsprobe.facts.items import HAS_A, IS_A, OPPOSITE_OF, PART_OF, FactSet, Item, Tally, Triple
+from analysis.wording.class_items import IS_A, Item
+from dsprobe.facts.items import HAS_A, OPPOSITE_OF, PART_OF, FactSet, Tally, Triple
 from dsprobe.inputs.downloads import cached_gzip
 from dsprobe.inputs.text import read_json_lines, read_lines
 from dsprobe.runtime.errors import UserError

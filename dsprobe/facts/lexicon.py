@@ -3,10 +3,11 @@
 import re
 from functools import cache
 
+from analysis.wording.class_items import IS_A, Item
+from analysis.wording.frames import OBJECT, SUBJECT
 from dsprobe.facts import wordnet
-from dsprobe.facts.items import HAS_A, IS_A, PART_OF, FactSet, Item
+from dsprobe.facts.items import HAS_A, PART_OF, FactSet
 from dsprobe.facts.knowledge import Knowledge
-from dsprobe.facts.wording import OBJECT, SUBJECT
 
 # The first that a wording matches is the relation that it means.
 _CUES = {

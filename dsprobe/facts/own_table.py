@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from analysis.wording.class_items import IS_A, Item
 from dsprobe.facts.class_statement import as_class_template
-from dsprobe.facts.items import IS_A, FactSet, Item, Tally
+from dsprobe.facts.items import FactSet, Tally
 from dsprobe.facts.templates import TemplateError, as_template, ends_as_a_sentence, template_in
 from dsprobe.inputs.tables import Row, read_table
 

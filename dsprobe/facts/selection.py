@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from analysis.store.columns import FEWEST_CLASSES
+from analysis.wording.class_items import Item
 from dsprobe.facts import checks, leap_of_thought, own_table, wordnet
 from dsprobe.facts.class_statement import warn_of_bare_subjects, with_class_templates
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.controls import ControlRules, TableControls, draw_controls
-from dsprobe.facts.items import FactSet, Item, Tally
+from dsprobe.facts.items import FactSet, Tally
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.lexicon import Lexicon
 from dsprobe.facts.transfer import with_outsiders

@@ -3,8 +3,8 @@
 import re
 
 from analysis.store.columns import MASK
+from analysis.wording.frames import OBJECT, SUBJECT
 from dsprobe.facts.checks import LONGEST_STATEMENT
-from dsprobe.facts.wording import OBJECT, SUBJECT
 
 _NEEDS_BOTH = f"a template needs {SUBJECT} and one {OBJECT}, as in: A {SUBJECT} eats {OBJECT}."
 

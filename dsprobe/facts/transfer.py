@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsprobe.facts.items import Item, Tally
+from analysis.wording.class_items import Item
+from dsprobe.facts.items import Tally
 from dsprobe.facts.search import ORDINARY_SIZE, most_tries
 from dsprobe.facts.transfer_rules import TransferRules, outsider_of, without_transfer
 from dsprobe.runtime.seeds import generator

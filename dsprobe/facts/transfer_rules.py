@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from analysis.wording.class_items import IS_A, Item
 from dsprobe.facts.checks import UNKNOWN, malformed_word
 from dsprobe.facts.cloze import ClozeEncoder
-from dsprobe.facts.items import IS_A, Item
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.lexicon import Lexicon
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from nltk.corpus import wordnet
 
-from dsprobe.facts.items import HAS_A, IS_A, PART_OF
+from analysis.wording.class_items import IS_A
+from dsprobe.facts.items import HAS_A, PART_OF
 from dsprobe.inputs.downloads import with_nltk_data
 
 Synset = Any

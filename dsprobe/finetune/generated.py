@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from dsprobe.facts.items import IS_A, Item
-from dsprobe.facts.wording import sentence
+from analysis.wording.class_items import IS_A, Item
+from analysis.wording.frames import sentence
 from dsprobe.facts.worlds.demo import demo_world
 from dsprobe.finetune.examples import Example
 from dsprobe.runtime.seeds import generator

@@ -3,19 +3,17 @@
 import difflib
 import functools
 import math
-import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from analysis.wording.column_names import INVISIBLE, column_name
 from dsprobe.inputs.text import is_text
 from dsprobe.runtime.errors import UserError
 
 # The rows of a sheet or a CSV file that are not blank, each with its number as an editor shows it.
 Grid = Iterator[tuple[int, list[Any]]]
-
-_INVISIBLE = "\N{ZERO WIDTH SPACE}\N{BYTE ORDER MARK}"  # left by pasting, and by joining files
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class Row:
 
     def text(self, column: str) -> str:
         """Like `as_typed`, for words that are compared: "é" is one character, however it was stored."""
-        return unicodedata.normalize("NFC", self.as_typed(column)).strip(f" {_INVISIBLE}")
+        return unicodedata.normalize("NFC", self.as_typed(column)).strip(f" {INVISIBLE}")
 
     def value(self, column: str) -> Any:
         """The cell without a spreadsheet's number format, for labels and ids, which no model reads."""
@@ -109,12 +107,6 @@ def near_miss(columns: tuple[str, ...], known: tuple[str, ...]) -> tuple[str, st
 
 
 @functools.lru_cache(maxsize=1024)  # JSON and Parquet repeat the headings in every row.
-def column_name(heading: str) -> str:
-    """In lower case, with "_" between words only: "Video-ID" is video_id, and "Choice 0" is choice0."""
-    name = re.sub(r"[\s_-]+", "_", heading.strip(_INVISIBLE).strip().lower())
-    return re.sub(r"(?<=[a-z])[_#]+(?=\d+$)", "", name)
-
-
 def is_blank(cell: Any) -> bool:
     """NaN is how pandas stores a missing value, in JSON and Parquet too. The word "nan" is not blank."""
     if isinstance(cell, str):

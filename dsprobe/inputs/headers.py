@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dsprobe.inputs.cells import Grid, Row, column_name, is_blank
+from analysis.wording.column_names import column_name
+from dsprobe.inputs.cells import Grid, Row, is_blank
 from dsprobe.runtime.console import say
 from dsprobe.runtime.errors import UserError
 

@@ -10,6 +10,7 @@ import torch
 
 from analysis.designs.catalogue import FREE, built_in
 from analysis.stats.intervals import independent_interval
+from analysis.wording.worded import WordedItem
 from dsprobe.checkpoints.estimation import smoothed_squares, with_second_moment
 from dsprobe.checkpoints.inspection import OpenedModel, open_checked
 from dsprobe.checkpoints.training_state import TrainingState
@@ -29,7 +30,6 @@ from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.questions import checks
 from dsprobe.questions.encoder import SentenceEncoder
-from dsprobe.questions.worded import WordedItem
 from dsprobe.runtime.console import Advance, progress, say
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.ranks import lone_rank

@@ -9,8 +9,8 @@ from transformers import PreTrainedTokenizerBase
 
 from analysis.store.columns import COUNTED_PAIRS, COUNTED_WORDS
 from analysis.store.spreadsheet import write_csv
+from analysis.wording.class_items import Item
 from dsprobe.corpus.store import TokenStore
-from dsprobe.facts.items import Item
 from dsprobe.runtime.console import progress
 
 _SENTENCES_AT_ONCE = 200_000

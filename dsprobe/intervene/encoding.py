@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from analysis.designs.design import Design, TrialKind
+from analysis.wording.sentences import Sentence
+from analysis.wording.worded import RELATION, WordedItem
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.facts.cloze import Cloze
 from dsprobe.intervene.partners import find_partners, swappable
@@ -13,8 +15,6 @@ from dsprobe.intervene.schedule import injections
 from dsprobe.model.scoring import ScoringBatch
 from dsprobe.objectives.batches import Batch, joined
 from dsprobe.questions.encoder import SentenceEncoder
-from dsprobe.questions.sentences import Sentence
-from dsprobe.questions.worded import RELATION, WordedItem
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.seeds import generator
 from dsprobe.settings.recipe import TrialSettings

@@ -12,13 +12,13 @@ from analysis.store.experiment import Estimator, ExperimentRecord, NamedModels, 
 from analysis.store.hashes import file_sha256
 from analysis.store.paths import ExperimentPaths
 from analysis.store.plan import split_into_parts
+from analysis.wording.table import ItemRows, read_stored_table, write_table
 from dsprobe.intervene.encoding import EncodedTrial, TrialEncoder
 from dsprobe.intervene.plan import Trial
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.sampling import BatchSampler, UndrawnText
 from dsprobe.questions.encoder import SentenceEncoder
 from dsprobe.questions.selection import word_items
-from dsprobe.questions.table import ItemRows, read_stored_table, write_table
 from dsprobe.runs.manifest import package_versions
 from dsprobe.runtime.console import say
 from dsprobe.settings.recipe import FactSettings, Recipe, TrialSettings

@@ -5,13 +5,13 @@ import shlex
 from pathlib import Path
 
 from analysis.designs.catalogue import INHERITANCE
+from analysis.wording.table import write_table
 from dsprobe.corpus.tokenizer import open_tokenizer
 from dsprobe.facts import own_table
 from dsprobe.facts.items import Tally
 from dsprobe.objectives.catalogue import objective_of_tokenizer
 from dsprobe.questions.encoder import SentenceEncoder
 from dsprobe.questions.selection import select, word_items
-from dsprobe.questions.table import write_table
 from dsprobe.runtime.console import say
 from dsprobe.settings.options import RunOptions, require_csv_name
 from dsprobe.settings.recipe import Recipe

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from analysis.designs.design import Design
+from analysis.wording.worded import Question, WordedItem
 from dsprobe.questions.encoder import SentenceEncoder
-from dsprobe.questions.worded import Question, WordedItem
 
 
 def find_partners(

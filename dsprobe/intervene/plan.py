@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from analysis.designs.design import Design, TrialKind
-from dsprobe.questions.sentences import Sentence
-from dsprobe.questions.worded import RELATION, WordedItem
+from analysis.wording.frames import Rules
+from analysis.wording.sentences import Sentence
+from analysis.wording.worded import RELATION, WordedItem
 from dsprobe.runtime.seeds import generator
-from dsprobe.settings.recipe import Rules, TrialSettings
+from dsprobe.settings.recipe import TrialSettings
 
 # Grouping takes time as the square of the slots, so more than this many are grouped a share at a time.
 _MOST_SLOTS_AT_ONCE = 50_000

@@ -6,10 +6,10 @@ from analysis.store.experiment import CooccurrenceRecord, ExperimentRecord
 from analysis.store.hashes import file_sha256
 from analysis.store.parts import PartReader, read_cooccurrence
 from analysis.store.paths import ExperimentPaths, RunPaths
+from analysis.wording.class_items import read_items
 from dsprobe.checkpoints.series import named_models_sampler
 from dsprobe.corpus.build import make_store, reuse_store
 from dsprobe.corpus.corpus import Corpus
-from dsprobe.facts.items import read_items
 from dsprobe.intervene.cooccurrence import write_cooccurrence
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.settling import settle_experiment

@@ -10,6 +10,7 @@ import pandas as pd
 from analysis.report.content import counted
 from analysis.store.experiment import ProbedCheckpoint
 from analysis.store.paths import find_run
+from analysis.wording.worded import WordedItem
 from dsprobe.checkpoints.inspection import OpenedModel, open_checked
 from dsprobe.intervene.checkpoint_choice import require_steps
 from dsprobe.intervene.fact_check import announce
@@ -18,7 +19,6 @@ from dsprobe.model.pretrained import embedding_rows, longest_input
 from dsprobe.model.scoring import score
 from dsprobe.questions.encoder import SentenceEncoder
 from dsprobe.questions.selection import select, word_items
-from dsprobe.questions.worded import WordedItem
 from dsprobe.runtime.console import progress, say
 from dsprobe.runtime.devices import device
 from dsprobe.runtime.errors import UserError

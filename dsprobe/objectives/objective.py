@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
+from analysis.wording.frames import Rules
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.corpus.tokenizer import Vocabulary
 from dsprobe.facts.cloze import Cloze, ClozeEncoder
@@ -16,7 +17,6 @@ from dsprobe.model.scoring import ScoringBatch
 from dsprobe.objectives.batches import NO_LABEL, Batch, without_order
 from dsprobe.objectives.losses import Losses, word_losses
 from dsprobe.objectives.text_rows import Passage, TextRows, make_passages, typed_passages
-from dsprobe.settings.recipe import Rules
 
 
 class Prompt(NamedTuple):

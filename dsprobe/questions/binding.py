@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Sequence
 
+from analysis.wording.frames import OBJECT, SUBJECT
+from analysis.wording.table import ItemRows, TextRow
 from dsprobe.facts.items import Tally
-from dsprobe.facts.wording import OBJECT, SUBJECT
 from dsprobe.questions.relation_templates import KINDS, REVERSE, SAME, Templates, as_cell, reads_cue_first
 from dsprobe.questions.relations import COLUMNS, Fact
-from dsprobe.questions.table import ItemRows, TextRow
 from dsprobe.runtime.errors import UserError
 
 FILLED_COLUMNS = (*COLUMNS, "true_object", *KINDS)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from analysis.wording.sentences import Sentence
+from analysis.wording.worded import WordedItem
 from dsprobe.questions.encoder import SentenceEncoder
-from dsprobe.questions.sentences import Sentence
-from dsprobe.questions.worded import WordedItem
 
 
 def fault_of(item: WordedItem, encoder: SentenceEncoder) -> str | None:

@@ -12,6 +12,7 @@ from analysis.designs.catalogue import (
     parse_own_design,
 )
 from analysis.designs.design import Design
+from analysis.wording.worded import check_templates
 from dsprobe.facts import leap_of_thought
 from dsprobe.facts.worlds import find_world
 from dsprobe.inputs.tables import table_columns
@@ -19,7 +20,6 @@ from dsprobe.inputs.text import kind_of, read_text
 from dsprobe.questions.invented import INVENTED, invented_facts
 from dsprobe.questions.public_sets import SentenceSet, read_public_set
 from dsprobe.questions.relations import RelationSet
-from dsprobe.questions.worded import check_templates
 from dsprobe.settings.recipe import LEAP_OF_THOUGHT, FactSettings
 
 # A user's table is its path. None is a source of inheritance's that is no table.

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from nltk.tokenize.punkt import PunktSentenceTokenizer
 from transformers import PreTrainedTokenizerBase
 
+from analysis.wording.sentences import Sentence
 from dsprobe.corpus.encode import word_starts
 from dsprobe.corpus.sentences import Splitter
 from dsprobe.corpus.tokenizer import Vocabulary
@@ -14,7 +15,6 @@ from dsprobe.facts.checks import UNKNOWN
 from dsprobe.facts.cloze import Cloze
 from dsprobe.objectives.objective import Objective
 from dsprobe.objectives.text_rows import Passage
-from dsprobe.questions.sentences import Sentence
 from dsprobe.settings.recipe import Recipe
 
 

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from analysis.designs.design import Design
-from dsprobe.inputs.cells import Row, column_name
+from analysis.wording.column_names import column_name
+from analysis.wording.sentences import slots_of
+from analysis.wording.table import ItemRows, TextRow, group_rows
+from analysis.wording.worded import RELATION, columns_of, sentence_columns
+from dsprobe.inputs.cells import Row
 from dsprobe.inputs.tables import read_table
-from dsprobe.questions.sentences import slots_of
-from dsprobe.questions.table import ItemRows, TextRow, group_rows
-from dsprobe.questions.worded import RELATION, columns_of, sentence_columns
 from dsprobe.runtime.errors import UserError, suggest
 
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dsprobe.facts.wording import OBJECT, SUBJECT
+from analysis.wording.frames import OBJECT, SUBJECT
+from analysis.wording.sentences import as_sentence_text
+from analysis.wording.table import TextRow
 from dsprobe.inputs.text import kind_of, read_first_json_keys, read_json_lines, read_text
 from dsprobe.questions.relation_templates import (
     NEGATION,
@@ -21,8 +23,6 @@ from dsprobe.questions.relation_templates import (
     read_templates,
 )
 from dsprobe.questions.relations import Fact, RelationSet
-from dsprobe.questions.sentences import as_sentence_text
-from dsprobe.questions.table import TextRow
 from dsprobe.runtime.errors import UserError, first_line
 
 _LAMAS_TEMPLATES, _BEARS_TEMPLATES = "relations.jsonl", "metadata_relations.json"

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from analysis.designs.catalogue import BINDING
 from analysis.designs.design import Design
+from analysis.wording.table import ItemRows
 from dsprobe.facts.items import Tally
 from dsprobe.inputs.tables import read_table
 from dsprobe.questions.binding import binding_rows, usable_templates, without_template
 from dsprobe.questions.relation_templates import COMPOSED, read_templates, relation_key
 from dsprobe.questions.relations import COLUMNS, Fact, RelationSet, one_for_each_subject, paired_anew
-from dsprobe.questions.table import ItemRows
 from dsprobe.questions.two_hop import find_chains, two_hop_rows
 from dsprobe.runtime.errors import UserError, suggest
 from dsprobe.settings.recipe import FactSettings

@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
+from analysis.wording.frames import OBJECT, SUBJECT
+from analysis.wording.sentences import as_template_text
 from dsprobe.facts.templates import TemplateError, as_template
-from dsprobe.facts.wording import OBJECT, SUBJECT
 from dsprobe.inputs.tables import Row, read_table
-from dsprobe.questions.sentences import as_template_text
 from dsprobe.runtime.errors import UserError
 
 SAME, PARAPHRASE, REVERSE, NEGATION, UNRELATED = KINDS = (

@@ -6,17 +6,18 @@ from pathlib import Path
 from analysis.designs.catalogue import BINDING, INHERITANCE, TWO_HOP
 from analysis.designs.design import Design
 from analysis.store.columns import FEWEST_CLASSES
+from analysis.wording import inheritance
+from analysis.wording.table import ItemRows, TextRow
+from analysis.wording.worded import WordedItem, word_item
 from dsprobe.facts.items import Tally
 from dsprobe.facts.selection import select_items
-from dsprobe.questions import binding, checks, inheritance, relations, two_hop
+from dsprobe.questions import binding, checks, relations, two_hop
 from dsprobe.questions.choice import Source, choose_design, open_source
 from dsprobe.questions.encoder import SentenceEncoder
 from dsprobe.questions.own_table import as_items, read_rows, require_columns
 from dsprobe.questions.public_sets import SentenceSet
 from dsprobe.questions.relation_items import chosen_facts, read_own_relations, relation_items
 from dsprobe.questions.relations import RelationSet
-from dsprobe.questions.table import ItemRows, TextRow
-from dsprobe.questions.worded import WordedItem, word_item
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.seeds import generator
 from dsprobe.settings.recipe import FactSettings, Recipe, TrialSettings
@@ -38,9 +39,9 @@ class Selection:
 def word_items(
     design: Design, items: list[ItemRows], facts: FactSettings, trials: TrialSettings
 ) -> list[WordedItem]:
-    if design.filled_by == INHERITANCE:
-        items = [inheritance.with_statements(rows, facts.rules, trials.validity) for rows in items]
-    return [word_item(design, rows) for rows in items]
+    return [
+        word_item(design, inheritance.filled(design, rows, facts.rules, trials.validity)) for rows in items
+    ]
 
 
 def select(recipe: Recipe, encoder: SentenceEncoder) -> Selection:

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from dsprobe.facts.wording import OBJECT, SUBJECT
+from analysis.wording.frames import OBJECT, SUBJECT
+from analysis.wording.table import ItemRows, TextRow
 from dsprobe.questions.relation_templates import (
     COMPOSED,
     SAME,
@@ -14,7 +15,6 @@ from dsprobe.questions.relation_templates import (
     relation_key,
 )
 from dsprobe.questions.relations import Fact
-from dsprobe.questions.table import ItemRows, TextRow
 from dsprobe.runtime.errors import UserError
 
 FILLED_COLUMNS = ("subject", "relation", "bridge", "object", "true_object", "first", "second", COMPOSED)

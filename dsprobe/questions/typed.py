@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from analysis.designs.catalogue import FREE, built_in
+from analysis.wording.sentences import Sentence, SentenceError, parse_probe, parse_sentence
+from analysis.wording.worded import Question, WordedItem
 from dsprobe.inputs.text import is_text
-from dsprobe.questions.sentences import Sentence, SentenceError, parse_probe, parse_sentence
-from dsprobe.questions.worded import Question, WordedItem
 from dsprobe.runtime.errors import UserError
 
 

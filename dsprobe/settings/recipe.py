@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from analysis.store.manifest import defining_settings
+from analysis.wording.frames import Rules
 
 GENERATED_WORLD = "generated-world"
 LEAP_OF_THOUGHT = "leap-of-thought"
@@ -29,7 +30,6 @@ BERT_BASE = "google-bert/bert-base-uncased"
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 StepRange = tuple[PositiveInt, PositiveInt]
-Rules = Literal["paper", "strict"]
 TaskName = Literal["swag", "lot"]
 _OneOrMany = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
 

@@ -7,11 +7,11 @@ import string
 
 from transformers import BertTokenizer
 
+from analysis.wording import table
+from analysis.wording.frames import statement
+from analysis.wording.inheritance import as_rows
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.selection import select_items
-from dsprobe.facts.wording import statement
-from dsprobe.questions import table
-from dsprobe.questions.inheritance import as_rows
 from dsprobe.settings.overrides import override
 from dsprobe.settings.recipe import FactSettings, Recipe
 from dsprobe.settings.recipe_files import parse_assignments

@@ -1,7 +1,7 @@
 import pytest
 
+from analysis.wording.class_items import read_items
 from dsprobe.facts.cloze import ClozeEncoder
-from dsprobe.facts.items import read_items
 from dsprobe.facts.selection import select_items
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import FactSettings

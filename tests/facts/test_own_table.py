@@ -8,11 +8,11 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from analysis.wording.class_items import Item
+from analysis.wording.frames import statement
 from dsprobe.corpus.tokenizer import count_tokenizer
 from dsprobe.facts.cloze import ClozeEncoder
-from dsprobe.facts.items import Item
 from dsprobe.facts.selection import select_items
-from dsprobe.facts.wording import statement
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import FactSettings
 from tests.support import observations, refusal, succeeds

@@ -5,14 +5,15 @@ import json
 import pytest
 from transformers import BertTokenizer
 
+from analysis.wording.class_items import Item, read_items
+from analysis.wording.frames import Frame, statement
 from dsprobe.corpus.tokenizer import count_tokenizer
 from dsprobe.facts import leap_of_thought
 from dsprobe.facts.cloze import ClozeEncoder
 from dsprobe.facts.controls import ControlRules, draw_controls
-from dsprobe.facts.items import Item, Tally, read_items
+from dsprobe.facts.items import Tally
 from dsprobe.facts.knowledge import Knowledge
 from dsprobe.facts.selection import select_items
-from dsprobe.facts.wording import Frame, statement
 from dsprobe.facts.worlds.demo import demo_world
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import FactSettings

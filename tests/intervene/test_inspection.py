@@ -6,7 +6,7 @@ import re
 import pandas as pd
 import pytest
 
-from dsprobe.facts.items import Item
+from analysis.wording.class_items import Item
 from dsprobe.intervene import cooccurrence
 from tests.support import observations, refusal, succeeds
 

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from analysis.designs.catalogue import built_in
-from dsprobe.facts.items import NO_CLASS_STATEMENT, Item
+from analysis.wording.class_items import NO_CLASS_STATEMENT, Item
+from analysis.wording.inheritance import as_rows
 from dsprobe.intervene import plan
-from dsprobe.questions.inheritance import as_rows
 from dsprobe.questions.selection import word_items
 from dsprobe.settings.recipe import FactSettings, TrialSettings
 

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
+from analysis.wording.table import read_stored_table, write_table
 from dsprobe import UserError
-from dsprobe.questions.table import read_stored_table, write_table
 from tests.questions.support import CITIES, MAYOR_TEMPLATES, MAYORS, NAMES, asked, chosen, table, taught
 
 FREE = [

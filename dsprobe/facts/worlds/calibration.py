@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from itertools import product
 
-from dsprobe.facts.items import IS_A, FactSet, Item
-from dsprobe.facts.wording import sentence
+from analysis.wording.class_items import IS_A, Item
+from analysis.wording.frames import sentence
+from dsprobe.facts.items import FactSet
 from dsprobe.facts.worlds.world import Draws, World
 
 CLASSES, MEMBERS, PROPERTIES, OBJECTS = 40, 6, 4, 120

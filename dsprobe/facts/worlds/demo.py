@@ -6,8 +6,9 @@ from pathlib import Path
 
 import yaml
 
-from dsprobe.facts.items import IS_A, FactSet, Item, Triple
-from dsprobe.facts.wording import sentence
+from analysis.wording.class_items import IS_A, Item
+from analysis.wording.frames import sentence
+from dsprobe.facts.items import FactSet, Triple
 from dsprobe.facts.worlds.world import Draws, World
 
 _DOCUMENTS = 6000

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from analysis.designs.design import Design
-from dsprobe.inputs.cells import column_name
-from dsprobe.questions.sentences import (
+from analysis.errors import UserError
+from analysis.wording.column_names import column_name
+from analysis.wording.sentences import (
     Sentence,
     SentenceError,
     fill_in,
@@ -14,8 +15,7 @@ from dsprobe.questions.sentences import (
     slots_of,
     whole_cell,
 )
-from dsprobe.questions.table import ItemRows, TextRow
-from dsprobe.runtime.errors import UserError
+from analysis.wording.table import ItemRows, TextRow
 
 RELATION = "relation"  # Any table may have this column. Results are broken down by it, and partners share it.
 

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Literal
 
 from analysis.store.columns import MASK
-from dsprobe.facts.items import Item
-from dsprobe.settings.recipe import Rules
+from analysis.wording.class_items import Item
+
+Rules = Literal["paper", "strict"]
 
 SUBJECT, OBJECT = "{subject}", "{object}"
 

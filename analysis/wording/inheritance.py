@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from dsprobe.facts.items import COLUMNS, Item, stored_columns
-from dsprobe.facts.wording import statement
-from dsprobe.questions.sentences import as_template_text
-from dsprobe.questions.table import ItemRows, TextRow
-from dsprobe.settings.recipe import Rules
+from analysis.designs.catalogue import INHERITANCE
+from analysis.designs.design import Design
+from analysis.wording.class_items import COLUMNS, Item, stored_columns
+from analysis.wording.frames import Rules, statement
+from analysis.wording.sentences import as_template_text
+from analysis.wording.table import ItemRows, TextRow
 
 # By column: the kind of statement, and the column of its object.
 _STATEMENTS = {
@@ -28,8 +29,10 @@ def as_rows(items: Sequence[Item]) -> list[ItemRows]:
     return [[TextRow({column: getattr(item, column) for column in columns}, item.place)] for item in items]
 
 
-def with_statements(rows: ItemRows, rules: Rules, validity: bool) -> ItemRows:
-    """A statement that the item lacks, or that is switched off, has an empty cell."""
+def filled(design: Design, rows: ItemRows, rules: Rules, validity: bool) -> ItemRows:
+    """With the statements, if the design asks for them. One that is lacking or switched off is empty."""
+    if design.filled_by != INHERITANCE:
+        return rows
     (row,) = rows
     item = Item(*(row.cells.get(column, "") for column in COLUMNS))
     switches = {"class": item.has_class_statement, "sibling": validity}

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dsprobe.questions.sentences import SentenceError, as_template_text, parse_probe, parse_sentence
+from analysis.wording.sentences import SentenceError, as_template_text, parse_probe, parse_sentence
 from tests.questions.support import marked
 
 

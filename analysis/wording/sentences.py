@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dsprobe.facts.wording import Frame
-from dsprobe.inputs.cells import column_name
+from analysis.wording.column_names import column_name
+from analysis.wording.frames import Frame
 
 _BRACKETS = re.compile(r"(\[+|\]+)")
 _BRACKETS_AND_SLOTS = re.compile(r"(\[+|\]+|\{\{|\}\}|\{[^{}]*\})")
