@@ -25,6 +25,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 # Text with {column} slots. That of a sentence has square brackets round the object.
 Template = Annotated[str, AfterValidator(_as_a_cell_is_read)]
 Sentences = Annotated[tuple[Template, ...], BeforeValidator(_as_list), Field(min_length=1)]
+Weights = Annotated[dict[str, float], Field(min_length=1)]  # by ARM>PROBE
 
 
 class Term(NamedTuple):
@@ -74,12 +75,14 @@ class Design(_Section):
     once: Names = ()  # arms that teach at the first injection alone
     paraphrases: dict[str, Template] = {}  # by arm: one for each row, which later injections take in turn
 
-    contrasts: dict[str, Annotated[dict[str, float], Field(min_length=1)]] = {}  # weights by ARM>PROBE
+    contrasts: dict[str, Weights] = {}
     only_in_contrasts: Names = ()  # arms whose ARM>PROBE pairs are not reported by themselves
     excess_over: str | None = None  # a probe that is subtracted from each of the others
     primary: str | None = None
     direct: str | None = None  # a premise's effect on itself, which is the yardstick of a trend
     targets: dict[str, Target] = {}  # by contrast, what it is judged by
+    subject_controls: Names = ()  # contrasts in which what is learnt of the object alone cancels, best first
+    wholes: dict[str, Weights] = {}  # by contrast, what it is a share of
 
     groups: Annotated[Names, Field(max_length=2)] = ()
     specific: bool = True  # whether items swap objects with a partner
@@ -129,7 +132,7 @@ class Design(_Section):
         pairs = self.pairs()
         terms = {name: [term] for name, term in pairs.items()}
         for name, weights in self.contrasts.items():
-            terms[name] = [Term(weight, *pair.split(">", 1)) for pair, weight in weights.items()]
+            terms[name] = _as_terms(weights)
         for pair, name in self.excesses().items():
             terms[name] = [pairs[pair], Term(-1, pairs[pair].arm, str(self.excess_over))]
         return terms
@@ -141,6 +144,35 @@ class Design(_Section):
         if self.direct:
             return self.direct
         return self.primary if self.primary and self.primary in self.pairs() else next(iter(self.terms()))
+
+    def whole_of(self, contrast: str) -> list[Term]:
+        """What a contrast is a share of: by default its first premise's effect on itself."""
+        if contrast in self.wholes:
+            return _as_terms(self.wholes[contrast])
+        terms = self.terms()
+        first, direct = terms[contrast][0], terms[self.direct_contrast()][0]
+        as_taught = [name for name, probe in self.probes.items() if probe.text == self.arms[first.arm]]
+        named = [direct.probe] if self.direct and direct.arm == first.arm else []
+        candidates = [*named, *as_taught, direct.probe, first.probe]
+        return [
+            Term(1, first.arm, next(name for name in candidates if name in self._probes_after(first.arm)))
+        ]
+
+    def controls_subject(self, contrast: str, target: str) -> bool:
+        return target == "specific" or contrast in self.subject_controls
+
+    def lead(self, estimated: Collection[tuple[str, str]]) -> tuple[str, str] | None:
+        """Of the `estimated` contrasts and targets, the best that controls the subject, if any does."""
+        for contrast in self.subject_controls:
+            if targets := {target for name, target in estimated if name == contrast}:
+                return contrast, self.main_target(contrast, targets)
+        for contrast in [self.primary_contrast(), *self.terms()]:
+            if (contrast, "specific") in estimated and self.targets.get(contrast, "specific") == "specific":
+                return contrast, "specific"
+        return None
+
+    def _probes_after(self, arm: str) -> tuple[str, ...]:
+        return next(kind.probes for kind in self.trial_kinds if arm in kind.arms)
 
     def main_target(self, contrast: str, estimated: Collection[str]) -> str:
         """What a contrast is judged by, of its `estimated` targets: by default the best controlled."""
@@ -164,15 +196,16 @@ class Design(_Section):
         _require_among(self.once, self.arms, "once", "arm")
         _require_among(self.paraphrases, self.arms.keys() - set(self.once), "paraphrases", "arm")
         for name, weights in self.contrasts.items():
-            self._check_contrast(name, weights)
+            self._check_sum(f"the contrast {name}", weights)
+        for name, weights in self.wholes.items():
+            self._check_sum(f"the whole of {name}", weights)
         if not self.terms():
             raise ValueError("nothing is compared. Add a contrast, or take only_in_contrasts out")
         if not self.names_probes_by_column:
             self.check_references()
         return self
 
-    def _check_contrast(self, name: str, pairs: Collection[str]) -> None:
-        where = f"the contrast {name}"
+    def _check_sum(self, where: str, pairs: Collection[str]) -> None:
         for pair in pairs:
             if ">" not in pair:
                 raise ValueError(f"{where} has the term {pair}. Write it as ARM>PROBE")
@@ -185,11 +218,22 @@ class Design(_Section):
         """Raises ValueError for an unknown probe or contrast. The probes have to have their final names."""
         terms = self.terms()
         for name in self.contrasts:
-            scored = next(kind.probes for kind in self.trial_kinds if terms[name][0].arm in kind.arms)
+            scored = self._probes_after(terms[name][0].arm)
             _require_among([term.probe for term in terms[name]], scored, f"the contrast {name}", "probe")
         _require_among(filter(None, [self.primary]), terms, "primary", "contrast")
         _require_among(filter(None, [self.direct]), terms, "direct", "contrast")
         _require_among(self.targets, terms, "targets", "contrast")
+        _require_among(self.subject_controls, terms, "subject_controls", "contrast")
+        _require_among(self.wholes, terms, "wholes", "contrast")
+        for name in self.wholes:
+            where, whole, arm = f"the whole of {name}", self.whole_of(name), terms[name][0].arm
+            its_kind = next(kind for kind in self.trial_kinds if arm in kind.arms)
+            _require_among([term.arm for term in whole], its_kind.arms, where, "arm")
+            _require_among([term.probe for term in whole], its_kind.probes, where, "probe")
+
+
+def _as_terms(weights: Weights) -> list[Term]:
+    return [Term(weight, *pair.split(">", 1)) for pair, weight in weights.items()]
 
 
 def _require_among(names: Iterable[str], known: Collection[str], where: str, kind: str) -> None:

@@ -41,6 +41,9 @@ only_in_contrasts: [sibling, novel, novel_other]
 primary: super>sub
 direct: super>super
 targets: {validity: correct} # It controls the subject, and so needs no gap.
+subject_controls: [transfer, validity]
+wholes:
+  transfer: {novel>novel_member: 0.5, novel_other>novel_outsider: 0.5} # the effect on a member
 
 groups: category
 specific: false

@@ -6,11 +6,10 @@ import pandas as pd
 
 from analysis.designs.catalogue import INHERITANCE
 from analysis.designs.design import Design
-from analysis.report.content import arrow
+from analysis.report.content import arrow, as_sentence
 from analysis.report.presentation import Layout, Level, Panel, Presentation, Quantity, written_presentation
 from analysis.stats.measures import COLLATERAL
 
-_MOST_MAIN_FINDINGS = 6
 _MOST_CURVES = 12
 
 _COLUMNS = {
@@ -53,28 +52,29 @@ class _Presenter:
         self._pairs = self._present(list(design.pairs()))
         self._named = self._present(list(design.contrasts))
         self._excesses = self._present(list(design.excesses().values()))
-        # The primary contrast comes first.
-        self._leading = self._present(
-            list(dict.fromkeys([design.primary_contrast(), *self._named, *self._pairs]))
-        )
+        lead = design.lead({(contrast, target) for contrast, target, _ in estimated}) or ()
+        in_order = [
+            *lead[:1],
+            design.primary_contrast(),
+            *design.subject_controls,
+            *self._named,
+            *self._pairs,
+        ]
+        self._leading = self._present(list(dict.fromkeys(in_order)))
 
     def presentation(self) -> Presentation:
-        caveats = []
-        if "specific" not in self._targets:
-            caveats.append(
-                "No item had a partner to swap objects with, so there is no specific effect. Most of a raw "
-                "effect is usually that the object became a likelier word, whatever the subject."
-            )
         return Presentation(
             group="group",
             headline=[self._main(contrast) for contrast in self._leading[:4]],
             columns={heading: value for heading, value in _COLUMNS.items() if value[0] in self._targets},
             trends={name: self._described(self._main(name)) for name in self._leading[:1] + self._named},
-            levels=[
-                self._level(name, number < _MOST_MAIN_FINDINGS) for number, name in enumerate(self._leading)
-            ],
+            levels=list(map(self._level, self._leading)),
             known_object="A probe's own object",
-            caveats=caveats,
+            for_a_subject_control="The specific effect is one. It needs two items in a trial with the same "
+            "probe and different objects. If your design has another, list it under subject_controls.",
+            uncontrolled_title="What does not control the subject",
+            uncontrolled_note="These show what an update teaches. They would look much the same if the model "
+            "learnt only that an object is a likely word, so they cannot show that it learnt a fact.",
             terms={
                 term: text
                 for target in _TERMS
@@ -95,7 +95,7 @@ class _Presenter:
     def _described(self, quantity: Quantity) -> str:
         return f"the {_NAMES.get(quantity.target, 'effect')} in {arrow(quantity.contrast)}"
 
-    def _level(self, contrast: str, is_main: bool) -> Level:
+    def _level(self, contrast: str) -> Level:
         main, term = self._main(contrast), self._design.terms()[contrast][0]
         if contrast in self._pairs and main.target in _AGAINST:
             opening, against = f'after "{term.arm}", the probe "{term.probe}" gains', _AGAINST[main.target]
@@ -105,21 +105,34 @@ class _Presenter:
         else:
             above, below = (f"{self._described(main)} is {sign}" for sign in ("positive", "negative"))
 
-        evidence: list[str | Quantity] = [f"the {_NAMES.get(main.target, 'net PMI')} is ", main, " nats"]
+        remark: list[str | Quantity] = []
         if main.target != "correct":
-            evidence += [", and the own object's net PMI ", Quantity(contrast)]
+            remark += [" The own object's net PMI is ", Quantity(contrast), "."]
         excess = main._replace(contrast=self._design.excesses().get(contrast, ""))
         if excess in self._estimated:
-            evidence += [f'. Its excess over "{self._design.excess_over}" is ', excess]
+            remark += [f' The excess over "{self._design.excess_over}" is ', excess, "."]
         if (collateral := self._collateral(term.arm)) in self._estimated:
-            evidence += [f'. "{term.arm}" changes the loss on other text by ', collateral]
+            remark += [f' "{term.arm}" changes the loss on other text by ', collateral, "."]
         return Level(
             quantity=main,
-            above=f"{above[0].upper()}{above[1:]}.",
-            below=f"{below[0].upper()}{below[1:]}.",
+            above=as_sentence(above),
+            below=as_sentence(below),
+            negligible=as_sentence(f"{self._described(main)} is negligible"),
             question=above,
-            evidence=[*evidence, "."],
-            is_main=is_main,
+            evidence=[f"the {_NAMES.get(main.target, 'net PMI')} is ", main, "."],
+            remark=remark,
+            method=self._method(main),
+        )
+
+    def _method(self, quantity: Quantity) -> str:
+        terms = self._design.terms()[quantity.contrast]
+        summed = " ".join(f"{term.weight:+g} ({term.probe} after {term.arm})" for term in terms)
+        contrast = summed if len(terms) > 1 else f"{terms[0].probe} after {terms[0].arm}"
+        if quantity.target != "specific":
+            return f"To control the subject, we took {contrast}."
+        return (
+            f"To control the subject, we took the specific effect on {contrast}: the net PMI of an item's "
+            "own object less that of a partner's from the same update, averaged over the two partners."
         )
 
     def _collateral(self, arm: str) -> Quantity:
@@ -141,16 +154,18 @@ class _Presenter:
         by_probe = {self._design.pairs()[name].probe: name for name in reversed(self._pairs)}
         return [name for name in self._pairs if name in by_probe.values()]
 
+    def _layout(self, name: str, title: str, caption: str, panels: list[Panel]) -> Layout:
+        controls = self._design.controls_subject(*self._main(panels[0].contrasts[0])[:2])
+        return Layout(name=name, title=title, caption=caption, panels=panels, controls_subject=controls)
+
     def _curves(self) -> Iterator[Layout]:
         leading, pairs = self._leading[:_MOST_CURVES], self._pairs[:_MOST_CURVES]
         caption = "Net PMI. Each panel is a probe after an arm, or a contrast of several."
         panels = [self._lead_panel([contrast]) for contrast in leading]
-        yield Layout(name="summary", title="What one update teaches", caption=caption, panels=panels)
+        yield self._layout("summary", "What one update teaches", caption, panels)
         if self._excesses:
             panels = [self._lead_panel([contrast]) for contrast in self._excesses[:_MOST_CURVES]]
-            yield Layout(
-                name="excess", title="Beyond association", caption=self._excess_caption(), panels=panels
-            )
+            yield self._layout("excess", "Beyond association", self._excess_caption(), panels)
         if pairs:
             panels = [self._objects_panel("net_pmi", pairs)]
             yield Layout(name="net-pmi", title="Each object by itself", caption="Net PMI.", panels=panels)
@@ -163,12 +178,10 @@ class _Presenter:
         if self._targets & _AGAINST.keys():
             panels.append(self._objects_panel("net_pmi", self._leading))
             caption += " Left: the paired difference. Right: each object by itself."
-        yield Layout(name="summary", title="What one update teaches", caption=caption, panels=panels)
+        yield self._layout("summary", "What one update teaches", caption, panels)
         if self._excesses:
             panels = [self._lead_panel(self._excesses)]
-            yield Layout(
-                name="excess", title="Beyond association", caption=self._excess_caption(), panels=panels
-            )
+            yield self._layout("excess", "Beyond association", self._excess_caption(), panels)
         if self._pairs:
             panels = [
                 self._objects_panel("prior_logp", self._of_first_arm()),

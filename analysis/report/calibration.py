@@ -2,9 +2,10 @@
 
 import pandas as pd
 
-from analysis.report.content import Finding, ReportFigure, Section, with_interval
+from analysis.report.conditions import describe_design
+from analysis.report.content import Finding, ReportFigure, Section
 from analysis.report.drawing import BLUE, ORANGE, add_footnote, grid, plot_band, zero_line
-from analysis.report.findings import describe_design
+from analysis.report.numbers import in_prose
 from analysis.report.results import ExperimentResults, pick
 
 WORLDS = ("inheriting", "random")
@@ -43,7 +44,7 @@ def _check(claim: str, holds: bool, evidence: str) -> Finding:
 
 
 def _in_nats(row: pd.Series, when: str) -> str:
-    return f"Transfer, {when}, is {with_interval(row)} nats."
+    return f"Transfer, {when}, is {in_prose(row)}."
 
 
 def _figure(inheriting: ExperimentResults, random: ExperimentResults) -> ReportFigure:

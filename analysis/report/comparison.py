@@ -7,10 +7,16 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from analysis.report.content import Finding, ReportFigure, Section, Table, arrow, counted, with_interval
+from analysis.report.conditions import describe_design
+from analysis.report.content import Finding, ReportFigure, Section, Table, counted
 from analysis.report.drawing import PALETTE, UNITS, add_footnote, add_legend, grid, plot_band, zero_line
-from analysis.report.findings import describe_design, verdict_finding
+from analysis.report.lead import GREY_STRIP, effect_and_share_dots
+from analysis.report.levels import lead_finding
+from analysis.report.numbers import as_percent, with_interval
+from analysis.report.presentation import Quantity
 from analysis.report.results import ExperimentResults, RunResults, analyse, pick, read_steps
+from analysis.report.trends import trend_finding
+from analysis.stats.verdicts import level_verdict
 from analysis.store.manifest import Manifest, defining_settings
 
 _MOST_PANELS = 4
@@ -80,58 +86,75 @@ def _pool(replicates: list[tuple[RunResults, ExperimentResults]]) -> Compared | 
 def comparison_section(compared: Sequence[Compared]) -> Section:
     pools = [each for each in compared if each.is_pool]
     caveats = [
-        "Runs that differ in more than their seed are shown side by side, and no difference is tested."
+        "Experiments that differ in more than their seed stand side by side, and no difference is tested."
     ]
     if pools:
         caveats.append("A pool's intervals allow for the variation between its seeds, so two give wide ones.")
-    headlines = [
-        (quantity.contrast, quantity.target)
-        for each in compared
-        for quantity in each.results.presentation.headline
-        if each.results.has(*quantity)
-    ]
-    shown = list(dict.fromkeys(headlines))
+    trained = [each for each in compared if not each.results.is_untrained]
+    if not trained:
+        return Section("Comparison", caveats=["No trained model has been probed yet."])
     # A pool speaks for its replicates.
-    summarised = [each for each in compared if not any(each.is_replicate_in(pool) for pool in pools)]
+    summarised = [each for each in trained if not any(each.is_replicate_in(pool) for pool in pools)]
+    figures = [_side_by_side(trained)]
+    if series := [each for each in summarised if each.results.estimates["step"].nunique() > 1]:
+        headlines = (
+            one for each in series for one in each.results.presentation.headline if each.results.has(*one)
+        )
+        figures.append(_curves(compared, series, list(dict.fromkeys(headlines))[:_MOST_PANELS]))
     return Section(
         title="Comparison",
         findings=[finding for each in summarised for finding in _findings(each)],
         caveats=caveats,
-        figures=[_figure(compared, summarised, shown[:_MOST_PANELS])] if shown else [],
-        tables=[_last_table(compared, shown), _design_table(compared)] if shown else [],
+        figures=figures,
+        tables=[_last_table(trained), _design_table(compared)],
     )
 
 
 def _findings(compared: Compared) -> Iterator[Finding]:
-    who = compared.label
+    who, results = compared.label, compared.results
     if compared.is_pool:
         who += f" ({counted(len(compared.runs), 'replicate')})"
-    for contrast in compared.results.presentation.trends:
-        if finding := verdict_finding(compared.results, contrast):
-            yield replace(finding, claim=f"{who}. {finding.claim}")
+    for finding in (lead_finding(results), trend_finding(results, results.featured.contrast)):
+        if finding and finding.about:
+            about = replace(finding.about, experiment=compared.label)
+            yield Finding(f"{who}. {finding.claim}", finding.evidence, about)
 
 
-def _figure(
-    compared: Sequence[Compared], banded: Sequence[Compared], shown: list[tuple[str, str]]
-) -> ReportFigure:
+def _featured_name(results: ExperimentResults) -> str:
+    return str(results.featured) + ("" if results.lead else ", with no subject control")
+
+
+def _side_by_side(compared: Sequence[Compared]) -> ReportFigure:
+    figure = effect_and_share_dots(
+        {
+            f"{each.label}\n{_featured_name(each.results)}": (each.results, each.results.featured)
+            for each in compared
+        }
+    )
+    add_footnote(figure, "Each at its last checkpoint")
+    caption = f"Nats depend on the batch, the rate and the model, so shares compare better. {GREY_STRIP}"
+    return ReportFigure("side-by-side", "What is learnt about the subject", caption, figure)
+
+
+def _curves(compared: Sequence[Compared], banded: Sequence[Compared], shown: list[Quantity]) -> ReportFigure:
     """A panel for each of `shown`, with a band for each of `banded` and a thin line for each replicate."""
     figure, panels = grid(rows=1, columns=len(shown))
-    for axes, (contrast, target) in zip(panels, shown, strict=True):
+    for axes, quantity in zip(panels, shown, strict=True):
         for number, each in enumerate(banded):
             style = {
                 "color": PALETTE[number % len(PALETTE)],
                 "marker": "osD^v"[number % 5],
                 "label": each.label,
             }
-            plot_band(axes, each.results.trained_curve(contrast, target, "net_pmi"), style)
+            plot_band(axes, each.results.trained_curve(*quantity), style)
             for replicate in compared:
                 if replicate.is_replicate_in(each):
-                    curve = replicate.results.trained_curve(contrast, target, "net_pmi")
+                    curve = replicate.results.trained_curve(*quantity)
                     axes.plot(
                         curve["step"], curve["estimate"], color=style["color"], linewidth=0.6, alpha=0.6
                     )
         zero_line(axes)
-        axes.set_title(arrow(contrast) + ("" if target == "correct" else f", {target}"))
+        axes.set_title(str(quantity))
     panels[0].set_ylabel(UNITS["net_pmi"])
     add_legend(figure)
     add_footnote(figure, "; ".join(dict.fromkeys(describe_design(each.results) for each in banded)))
@@ -140,25 +163,35 @@ def _figure(
     )
 
 
-def _last_table(compared: Sequence[Compared], shown: list[tuple[str, str]]) -> Table:
-    def cell(results: ExperimentResults, contrast: str, target: str) -> str:
-        curve = results.curve(contrast, target, "net_pmi")
-        trend = pick(results.trends, contrast, target, "net_pmi")
-        verdict = (
-            f", {trend['verdict'].iloc[0]}" if len(trend) and target == results.main_target(contrast) else ""
-        )
-        return with_interval(curve.iloc[-1]) + verdict if len(curve) else ""
+def _last_table(compared: Sequence[Compared]) -> Table:
+    def row(label: str, results: ExperimentResults) -> list[str]:
+        effect, share = results.at_end(results.featured), results.share(results.featured)
+        return [
+            label,
+            _featured_name(results),
+            f"{results.last_step:,}" if results.has_steps else "",
+            with_interval(effect, unit),
+            "" if share is None else as_percent(share),
+            level_verdict(effect, share),
+            "".join(pick(results.trends, *results.featured)["verdict"]),
+        ]
 
-    rows = []
-    for each in compared:
-        cells = [cell(each.results, contrast, target) for contrast, target in shown]
-        rows.append([each.label, f"{each.results.last_step:,}", *cells])
-    headings = ["Run", "Step", *(f"{arrow(contrast)}, {target}" for contrast, target in shown)]
-    return Table("Net PMI at the last checkpoint", "In nats, with the verdict on its trend.", headings, rows)
+    unit = max((each.results.unit for each in compared), key=lambda each: each.factor)
+    return Table(
+        "comparison",
+        "At the last checkpoint",
+        f"Net PMI in {unit.name}, with 95% intervals.",
+        ["Run", "Contrast", "Step", "Net PMI", "Share", "Verdict", "Trend"],
+        [row(each.label, each.results) for each in compared],
+    )
 
 
 def _design_table(compared: Sequence[Compared]) -> Table:
     rows = [[each.label, describe_design(each.results)] for each in compared if not each.is_pool]
     return Table(
-        "Designs", "Effects compare only where the batch and the rate are the same.", ["Run", "Design"], rows
+        "designs",
+        "Designs",
+        "Effects compare only where the batch and the rate are the same.",
+        ["Run", "Design"],
+        rows,
     )

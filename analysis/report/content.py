@@ -1,12 +1,24 @@
 """What a report is made of, and the phrases that its parts share."""
 
-import math
 from dataclasses import dataclass, field
+from typing import Literal
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-_FP32_ROUNDING = 1e-6  # of a log-probability
+from analysis.stats.verdicts import level_verdict
+
+
+@dataclass(frozen=True)
+class About:
+    """What a finding says, for a program. findings.json holds these."""
+
+    experiment: str
+    contrast: str
+    target: str
+    measure: str
+    kind: Literal["level", "trend"]
+    verdict: str
 
 
 @dataclass(frozen=True)
@@ -15,7 +27,7 @@ class Finding:
 
     claim: str
     evidence: str
-    is_main: bool = True  # The terminal shows only these.
+    about: About | None = None  # None unless it is about a contrast
 
 
 @dataclass(frozen=True)
@@ -26,12 +38,29 @@ class ReportFigure:
     figure: Figure
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
+    name: str  # of its .tex file
     title: str
     caption: str
     headings: list[str]
     rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class ItemTable:
+    """One that the page lets its reader search and sort."""
+
+    title: str
+    caption: str
+    headings: list[str]
+    rows: list[list[str | float]]
+
+
+@dataclass(frozen=True)
+class Methods:
+    name: str  # of its .tex file
+    paragraph: str
 
 
 @dataclass(frozen=True)
@@ -42,36 +71,46 @@ class Section:
     caveats: list[str] = field(default_factory=list)
     figures: list[ReportFigure] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    answer: str = ""  # One plain sentence. It opens the section, and the first figure follows it.
+    note: str = ""  # what the section can show
+    item_tables: list[ItemTable] = field(default_factory=list)
+    methods: Methods | None = None
 
-
-def with_interval(row: pd.Series) -> str:
-    """A row's `estimate`, `low` and `high` as "+0.0123 [+0.0101, +0.0146]".
-
-    Rounds to the second significant digit of the interval's half-width, or of the estimate if there is none.
-    """
-    has_interval = not math.isnan(row["low"])
-    scale = (row["high"] - row["low"]) / 2 if has_interval else abs(row["estimate"]) / 10
-    digits = min(max(1 - math.floor(math.log10(scale)), 1), 8) if scale > 0 else 1
-    estimate, low, high = (
-        f"{row[key]:+.{digits}f}".replace("-", "\N{MINUS SIGN}") for key in ("estimate", "low", "high")
-    )
-    return f"{estimate} [{low}, {high}]" if has_interval else f"{estimate} [no interval]"
+    @property
+    def is_empty(self) -> bool:
+        return not (self.findings or self.figures or self.tables or self.item_tables or self.methods)
 
 
 def excludes_zero(row: pd.Series) -> bool:
     return row["low"] > 0 or row["high"] < 0
 
 
+def open_question(question: str) -> str:
+    return f"These results do not show whether {question}."
+
+
 def by_sign(row: pd.Series, above: str, below: str, question: str) -> str:
     """The claim `above` or `below` if the row's interval is on that side of 0, or the open `question`."""
-    if abs(row["estimate"]) > _FP32_ROUNDING and excludes_zero(row):
-        return above if row["low"] > 0 else below
-    return f"These results do not show whether {question}."
+    return {"positive": above, "negative": below}.get(level_verdict(row), open_question(question))
+
+
+def as_sentence(phrase: str) -> str:
+    return f"{capitalised(phrase)}."
+
+
+def capitalised(phrase: str) -> str:
+    """Unlike `str.capitalize`, this leaves a user's names within it alone."""
+    return phrase[:1].upper() + phrase[1:]
 
 
 def counted(number: int, noun: str) -> str:
     """Such as "1 class" and "1,200 classes"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def listed(names: list[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def arrow(contrast: str) -> str:

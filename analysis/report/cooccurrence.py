@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from analysis.report.content import Finding, ReportFigure, Table, by_sign, with_interval
+from analysis.report.conditions import describe_design
+from analysis.report.content import Finding, ReportFigure, Table, by_sign
 from analysis.report.drawing import BLUE, UNITS, add_footnote, grid
-from analysis.report.findings import describe_design
+from analysis.report.numbers import in_prose, with_interval
 from analysis.report.results import ExperimentResults
 from analysis.stats.cooccurrence import ADJUSTED_SLOPE, SLOPE
 
@@ -19,16 +20,16 @@ def cooccurrence_findings(results: ExperimentResults) -> Iterator[Finding]:
         if SLOPE not in slopes:
             continue
         with_sentences = "the sentences that member and object share"
-        evidence = f"Each doubling of them goes with {with_interval(slopes[SLOPE])} nats"
+        evidence = f"Each doubling of them goes with {in_prose(slopes[SLOPE])}"
         if ADJUSTED_SLOPE in slopes:
-            evidence += f", and with {with_interval(slopes[ADJUSTED_SLOPE])} among equally frequent words"
+            evidence += f", and with {in_prose(slopes[ADJUSTED_SLOPE])} among equally frequent words"
         claim = by_sign(
             slopes[SLOPE],
             f"A sub-statement's {noun} rises with {with_sentences}.",
             f"A sub-statement's {noun} falls with {with_sentences}.",
             f"a sub-statement's {noun} varies with {with_sentences}",
         )
-        yield Finding(claim, f"{evidence}. This is an association, not a cause.", is_main=False)
+        yield Finding(claim, f"{evidence}. This is an association, not a cause.")
 
 
 def cooccurrence_figure(results: ExperimentResults) -> ReportFigure:
@@ -57,9 +58,10 @@ def cooccurrence_table(results: ExperimentResults) -> Table:
         cells = [with_interval(row) for _, row in measures.iterrows()]
         rows.append([pair, shared, f"{measures['items'].max():,}", *cells])
     return Table(
+        f"{results.name}-by-cooccurrence",
         f"{_TITLE}, {results.at_last}",
-        "Means of the correct sub-statement, and slopes for each doubling of one plus the shared sentences. "
-        "Words count as they are written, whole: birds is not bird.",
+        "In nats. Means of the correct sub-statement, and slopes for each doubling of one plus the shared "
+        "sentences. Words count as they are written, whole: birds is not bird.",
         ["Words", "Shared", "Items", "Prior", "Net PMI"],
         rows,
     )

@@ -33,6 +33,7 @@ STYLE: Any = {
     "text.parse_math": False,  # Users' text stays text: `$x$` is no formula.
     "axes.formatter.useoffset": False,  # A loss stuck at 1.386 would read as 0.
     "axes.titlesize": 11,
+    "pdf.fonttype": 42,  # TrueType. Many venues refuse matplotlib's usual Type 3.
 }
 
 

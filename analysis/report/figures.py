@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
+from analysis.report.conditions import describe_design
 from analysis.report.content import ReportFigure
 from analysis.report.drawing import TARGET_STYLES, UNITS, add_footnote, add_legend, grid, plot_band, zero_line
-from analysis.report.findings import describe_design
 from analysis.report.presentation import Panel
 from analysis.report.results import ExperimentResults
 from analysis.report.single_model import single_model_figures
 
 
-def experiment_figures(results: ExperimentResults) -> Iterator[ReportFigure]:
-    """Every figure that the experiment has estimates for, the main one first."""
+def experiment_figures(results: ExperimentResults, controls_subject: bool) -> Iterator[ReportFigure]:
+    """Those that the experiment has estimates for, and that do or do not control the subject."""
     if results.estimates["step"].nunique() == 1 and not results.is_untrained:
-        yield from single_model_figures(results)
+        yield from single_model_figures(results, controls_subject)
         return
     for layout in results.presentation.curves:
         plots = [(panel, contrast) for panel in layout.panels for contrast in panel.contrasts]
@@ -24,7 +24,7 @@ def experiment_figures(results: ExperimentResults) -> Iterator[ReportFigure]:
         panel, contrast = plots[-1]
         if results.is_untrained and panel.measure != "prior_logp":
             continue
-        if results.has(contrast, "correct", panel.measure):
+        if layout.controls_subject == controls_subject and results.has(contrast, "correct", panel.measure):
             yield ReportFigure(
                 f"{results.name}-{layout.name}", layout.title, layout.caption, _draw(results, plots)
             )

@@ -11,6 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from analysis.report.content import Finding, ReportFigure, Section, Table, counted, file_name
 from analysis.report.drawing import GREY, PALETTE, add_legend, grid, plot_band
 from analysis.report.finetuning_results import DIFFERENCE, ENDINGS_ONLY, FULL, MEAN, SeriesResults
+from analysis.report.numbers import as_rate
 from analysis.stats.accuracy import percentage
 
 _ONE_CLASS = "predicts one class for everything"
@@ -33,7 +34,7 @@ def _design(series: SeriesResults) -> str:
     return (
         f"{model} on {counted(train.examples, 'example')} of {file_name(train.source)}, "
         f"{counted(series.epochs, 'epoch')} in batches of {shared['batch_size']} at rate "
-        f"{shared['learning_rate']:g}, {counted(int(series.scores['seeds'].max()), 'seed')}"
+        f"{as_rate(shared['learning_rate'])}, {counted(int(series.scores['seeds'].max()), 'seed')}"
     )
 
 
@@ -63,6 +64,8 @@ def _findings(series: SeriesResults) -> Iterator[Finding]:
             yield Finding(f"{name} has no labels, so no accuracy.", f"{after} {size} have predictions.")
             continue
         evidence = f"{after} accuracy is {_accuracy(full)} on {size}; chance is {full['chance']:.1%}."
+        if full["seeds"] > 1:
+            evidence += f" That is the mean of {full['seeds']} seeds, and its interval is over them too."
         yield Finding(f"On {name}, the model {_against_chance(full)}.", evidence)
         if DIFFERENCE in variants:
             alone, gap = variants[ENDINGS_ONLY], variants[DIFFERENCE]
@@ -169,4 +172,4 @@ def _table(series: SeriesResults) -> Table:
     if scores["one_class"].any():
         caption += f" \N{DAGGER} The model {_ONE_CLASS} (99% or more)."
     title = "Accuracy by checkpoint (the paper's table 2)" if series.on_checkpoints else "Accuracy by epoch"
-    return Table(title, caption, [by.capitalize(), "Model", *names], rows)
+    return Table(f"finetune-{series.name}", title, caption, [by.capitalize(), "Model", *names], rows)

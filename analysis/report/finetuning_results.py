@@ -26,8 +26,6 @@ class SeriesResults:
     name: str
     record: FinetuneRecord  # of one of its jobs
     scores: pd.DataFrame  # by step, epoch, set, variant and seed, the mean over seeds included
-    steps: list[int | None]  # that its jobs start from
-    unfinished: int  # how many of its jobs are not complete
 
     @property
     def on_checkpoints(self) -> bool:
@@ -51,7 +49,7 @@ def load_series(run: RunPaths) -> list[SeriesResults]:
     grouped: dict[str, list[tuple[FinetunePaths, FinetuneRecord]]] = defaultdict(list)
     for paths in run.finetunings():
         record = FinetuneRecord.read(paths.record)
-        grouped[record.series + ("" if record.step is None else "-by-step")].append((paths, record))
+        grouped[record.series_in_report].append((paths, record))
     return [_series(name, jobs) for name, jobs in grouped.items()]
 
 
@@ -61,8 +59,6 @@ def _series(name: str, jobs: list[tuple[FinetunePaths, FinetuneRecord]]) -> Seri
         name=name,
         record=jobs[0][1],
         scores=_score_table(pd.concat(frames)) if frames else pd.DataFrame(),
-        steps=[record.step for _, record in jobs],
-        unfinished=len([paths for paths, _ in jobs if not paths.model.is_dir()]),
     )
 
 

@@ -1,11 +1,12 @@
-"""A report's folder: one page that stands alone, with its figures and CSVs beside it."""
+"""A report's folder: one page that stands alone, with its figures, tables and findings beside it."""
 
 import base64
+import json
 import re
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import jinja2
@@ -13,11 +14,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from analysis.report.content import ReportFigure, Section, Table
+from analysis.report.content import Methods, ReportFigure, Section, Table
+from analysis.report.latex import document_tex, paragraph_tex, table_tex
 from analysis.store.atomic import replacing
+from analysis.store.records import VERSION
 from analysis.store.spreadsheet import write_table_csv
 
 _LISTING = ".written"  # the names of the files that the report wrote itself
+_FINDINGS_VERSION = 1
+
+_Named = ReportFigure | Table | Methods
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,18 @@ class Page:
     csvs: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # by file name, without the ending
 
     @property
+    def sections(self) -> list[Section]:
+        return self.summary + self.details
+
+    @property
     def figures(self) -> list[ReportFigure]:
-        return [figure for section in self.summary + self.details for figure in section.figures]
+        return [figure for section in self.sections for figure in section.figures]
+
+    @property
+    def for_latex(self) -> list[Methods | Table]:
+        methods = [section.methods for section in self.sections if section.methods]
+        tables = [table for section in self.sections for table in section.tables]
+        return [*methods, *tables, *filter(None, [self.example])]
 
 
 def write_page(page: Page, destination: Path) -> str:
@@ -49,7 +65,9 @@ def write_page(page: Page, destination: Path) -> str:
         folder.mkdir()
         for name, table in page.csvs.items():
             write_table_csv(folder / f"{name}.csv", table)
-        files = _file_names(page.figures)
+        files = _file_names(page.figures) | _file_names(page.for_latex)
+        _write_latex(folder, {files[each]: each for each in page.for_latex})
+        _write_findings(folder / "findings.json", page)
         pngs = {shown: _save(shown.figure, folder, files[shown]) for shown in page.figures}
         html = templates.get_template("report.html").render(page=page, files=files, pngs=pngs)
         (folder / "index.html").write_text(html, "utf-8")
@@ -57,11 +75,30 @@ def write_page(page: Page, destination: Path) -> str:
     return templates.get_template("summary.txt").render(page=page, path=destination / "index.html")
 
 
-def _file_names(figures: Sequence[ReportFigure]) -> dict[ReportFigure, str]:
+def _write_latex(folder: Path, by_name: Mapping[str, Methods | Table]) -> None:
+    for name, each in by_name.items():
+        tex = table_tex(each) if isinstance(each, Table) else paragraph_tex(each.paragraph)
+        (folder / f"{name}.tex").write_text(tex, "utf-8")
+    if by_name:
+        (folder / "all.tex").write_text(document_tex(list(by_name)), "utf-8")
+
+
+def _write_findings(path: Path, page: Page) -> None:
+    findings = [
+        asdict(finding.about) | {"text": f"{finding.claim} {finding.evidence}"}
+        for section in page.sections
+        for finding in section.findings
+        if finding.about
+    ]
+    content = {VERSION: _FINDINGS_VERSION, "findings": findings}
+    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
+def _file_names(named: Sequence[_Named]) -> dict[_Named, str]:
     """A name of its own for each, in any case. `main-net-pmi` may be of the experiment main or main-net."""
-    names: dict[ReportFigure, str] = {}
+    names: dict[_Named, str] = {}
     uses = Counter[str]()
-    for shown in figures:
+    for shown in named:
         uses[shown.name.casefold()] += 1
         count = uses[shown.name.casefold()]
         names[shown] = shown.name if count == 1 else f"{shown.name}+{count}"  # No experiment's name has a +.

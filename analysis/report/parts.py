@@ -2,9 +2,10 @@
 
 import pandas as pd
 
-from analysis.report.content import ReportFigure, Table, arrow, with_interval
+from analysis.report.conditions import describe_design
+from analysis.report.content import ReportFigure, Table, arrow
 from analysis.report.drawing import PALETTE, add_footnote, dot_grid, plot_dots
-from analysis.report.findings import describe_design
+from analysis.report.numbers import with_interval
 from analysis.report.presentation import Quantity
 from analysis.report.results import ExperimentResults, pick
 
@@ -33,10 +34,14 @@ def parts_table(results: ExperimentResults) -> Table:
     quantities = [Quantity(contrast, results.main_target(contrast)) for contrast in contrasts]
     columns = [_by_part(results, quantity).set_index("part") for quantity in quantities]
     return Table(
+        f"{results.name}-by-part",
         f"{_TITLE}, {results.at_last}",
-        f"Net PMI in nats. {_CAPTION}",
-        ["Part", *(f"{arrow(quantity.contrast)}, {quantity.target}" for quantity in quantities)],
-        [[part, *(with_interval(column.loc[part]) for column in columns)] for part in _parts(results)],
+        f"Net PMI in {results.unit.name}. {_CAPTION}",
+        ["Part", *map(str, quantities)],
+        [
+            [part, *(with_interval(each.loc[part], results.unit) for each in columns)]
+            for part in _parts(results)
+        ],
     )
 
 

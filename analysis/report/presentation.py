@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict
 
 from analysis.designs.design import Names
+from analysis.report.content import arrow
 
 
 class Quantity(NamedTuple):
@@ -16,6 +17,13 @@ class Quantity(NamedTuple):
     contrast: str
     target: str = "correct"
     measure: str = "net_pmi"
+
+    @property
+    def is_of_rank(self) -> bool:
+        return self.measure.endswith("mrr_change")
+
+    def __str__(self) -> str:
+        return arrow(self.contrast) + ("" if self.target == "correct" else f" ({self.target})")
 
 
 class _Section(BaseModel):
@@ -28,9 +36,12 @@ class Level(_Section):
     quantity: Quantity
     above: str  # the claim for an interval above 0
     below: str
+    negligible: str = ""
     question: str  # what an interval across 0 leaves open
     evidence: list[str | Quantity]  # Each quantity stands for its estimate and interval.
-    is_main: bool = True
+    remark: list[str | Quantity] = []  # follows the share
+    method: str = ""  # how a subject control is computed, for a paper
+    may_open: bool = True  # whether it may be among the report's opening findings
 
 
 class Panel(_Section):
@@ -48,20 +59,27 @@ class Layout(_Section):
     title: str
     caption: str
     panels: list[Panel]
+    controls_subject: bool = False
 
 
 class Presentation(_Section):
     group: str  # what the unit of the intervals is called
-    headline: list[Quantity]  # for comparing runs
+    headline: list[Quantity]  # the few that stand for the experiment, the subject controls first
     columns: dict[str, tuple[str, str]]  # of the tables: a target and a measure by heading
     trends: dict[str, str]  # the contrasts whose trend is put into words, and what a sentence calls each
     levels: list[Level]
     known_object: str  # what a sentence calls the primary contrast's object
     left_out: dict[str, str] = {}  # by a contrast that a setting of its name switches on: why items lack it
-    caveats: list[str] = []
+    wholes: dict[str, str] = {}  # by contrast, what a sentence calls a whole that the design names
+    for_a_subject_control: str  # what to do about an experiment that has none
+    uncontrolled_title: str  # of the section on what does not control the subject
+    uncontrolled_note: str
     terms: dict[str, str]  # definitions
-    curves: list[Layout]  # over several checkpoints, the main one first
+    curves: list[Layout]  # over several checkpoints
     dots: list[Layout]  # for a single one
+
+    def level_of(self, quantity: Quantity) -> Level:
+        return next(level for level in self.levels if level.quantity == quantity)
 
 
 @cache

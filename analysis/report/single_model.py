@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
 
+from analysis.report.conditions import describe_design
 from analysis.report.content import ReportFigure
 from analysis.report.drawing import TARGET_STYLES, add_footnote, add_legend, dot_grid, plot_dots
-from analysis.report.findings import describe_design
 from analysis.report.presentation import Panel
 from analysis.report.results import ExperimentResults
 
 
-def single_model_figures(results: ExperimentResults) -> Iterator[ReportFigure]:
+def single_model_figures(results: ExperimentResults, controls_subject: bool) -> Iterator[ReportFigure]:
     for layout in results.presentation.dots:
-        figure = _draw(results, layout.panels)
-        yield ReportFigure(f"{results.name}-{layout.name}", layout.title, layout.caption, figure)
+        if layout.controls_subject == controls_subject:
+            figure = _draw(results, layout.panels)
+            yield ReportFigure(f"{results.name}-{layout.name}", layout.title, layout.caption, figure)
 
 
 def _draw(results: ExperimentResults, wanted: Sequence[Panel]) -> Figure:

@@ -6,41 +6,49 @@ from itertools import groupby
 import pandas as pd
 
 from analysis.designs.catalogue import INHERITANCE
-from analysis.report.content import Table, arrow, counted, describe_steps, file_name, with_interval
+from analysis.report.content import Table, arrow, counted, describe_steps, file_name
+from analysis.report.numbers import PERCENT, Unit, as_percent, with_interval
+from analysis.report.presentation import Quantity
 from analysis.report.results import ExperimentResults, pick
-from analysis.stats.measures import COLLATERAL
-from analysis.store.columns import FEWEST_CLASSES
+from analysis.stats.measures import COLLATERAL, SHARE
+from analysis.stats.verdicts import level_verdict
+from analysis.store.columns import FEWEST_CLASSES, MASK
 from analysis.store.manifest import Manifest, Start
 from analysis.store.records import Settings
 
-_OBJECTIVES = {
-    "pairs": "Masked words and sentence order",
-    "masked": "Masked words",
-    "causal": "The next token",
+OBJECTIVES = {
+    "pairs": "masked words and sentence order",
+    "masked": "masked words",
+    "causal": "the next token",
 }
 
 
-def _cell(table: pd.DataFrame, contrast: str, target: str, measure: str) -> str:
+def _cell(table: pd.DataFrame, contrast: str, target: str, measure: str, unit: Unit) -> str:
     """One quantity with its interval, from a table that has at most one row of it."""
     found = pick(table, contrast, target, measure)
-    return with_interval(found.iloc[0]) if len(found) else ""
+    return with_interval(found.iloc[0], unit) if len(found) else ""
 
 
 def experiment_tables(results: ExperimentResults) -> Iterator[Table]:
     """The estimates by contrast, trend, checkpoint and relation, and last how the items were chosen."""
     by_step = dict(list(results.whole.groupby("step")))
     at_last, last = results.at_last, by_step[results.last_step]
-    primary, columns = results.design.primary_contrast(), dict(results.presentation.columns)
+    featured, columns = results.featured, dict(results.presentation.columns)
     state = f"The optimizer state was {last['optimizer_state'].iloc[0]}."
-    units = "In nats, with 95% intervals."
+    units = f"In {results.unit.name}, with 95% intervals."
     if (last["measure"] == COLLATERAL).any():
         columns["Collateral"] = ("correct", COLLATERAL)
         units += " Collateral is the arm's net change in the loss for each target of other text."
 
-    def cells(estimates: pd.DataFrame, contrast: str = primary) -> list[str]:
-        return [_cell(estimates, contrast, *value) for value in columns.values()]
+    def cells(estimates: pd.DataFrame, contrast: str) -> list[str]:
+        return [_cell(estimates, contrast, *value, results.unit) for value in columns.values()]
 
+    def of_featured(estimates: pd.DataFrame) -> list[str]:
+        return [_cell(estimates, *featured, results.unit), _share(estimates, featured)]
+
+    yield _verdict_table(results)
     yield Table(
+        f"{results.name}-contrasts",
         f"PMI of every contrast {at_last}",
         f"{units} {state}",
         [arrow("Premise>hypothesis"), *columns],
@@ -50,24 +58,27 @@ def experiment_tables(results: ExperimentResults) -> Iterator[Table]:
         yield _trend_table(results)
     if len(by_step) > 1:
         yield Table(
-            f"{arrow(primary).capitalize()}, by checkpoint",
-            "* Step 0 is left out of trends. With saved state it is left out of the figures of PMI and rank "
-            "too: Adam has no moments yet, so its update is a sign step of another size altogether.",
-            ["Step", "Optimizer state", *columns],
+            f"{results.name}-by-step",
+            f"By checkpoint: {featured}",
+            f"In {results.unit.name}. * Step 0 is left out of trends. With saved state it is left out of the "
+            "figures too: Adam has no moments yet, so its update is a sign step of another size altogether.",
+            ["Step", "Optimizer state", "Net PMI", "Share"],
             [
-                [f"{step:,}{'' if step else ' *'}", rows["optimizer_state"].iloc[0], *cells(rows)]
+                [f"{step:,}{'' if step else ' *'}", rows["optimizer_state"].iloc[0], *of_featured(rows)]
                 for step, rows in by_step.items()
             ],
         )
-    if (results.by_relation["relation"] != "").any():
+    of_contrast = results.by_relation[results.by_relation["contrast"] == featured.contrast]
+    if (of_contrast["relation"] != "").any():
         needed = counted(FEWEST_CLASSES, results.presentation.group)
         yield Table(
-            f"{arrow(primary).capitalize()}, by relation, {at_last}",
-            f"A relation with fewer than {needed}, or with a single object, has no interval. {state}",
-            ["Relation", "Items", *columns],
+            f"{results.name}-by-relation",
+            f"By relation: {featured}, {at_last}",
+            f"In {results.unit.name}. A relation with fewer than {needed}, or one object, has no interval.",
+            ["Relation", "Items", "Net PMI", "Share"],
             [
-                [name, f"{rows['items'].max():,}", *cells(rows)]
-                for name, rows in results.by_relation.groupby("relation")
+                [name, f"{rows['items'].max():,}", *of_featured(rows)]
+                for name, rows in of_contrast.groupby("relation")
             ],
         )
     facts = results.record.facts
@@ -77,6 +88,7 @@ def experiment_tables(results: ExperimentResults) -> Iterator[Table]:
         else f"for the design {results.design.name}"
     )
     yield Table(
+        f"{results.name}-selection",
         "How the items were chosen",
         f"From {file_name(facts['source'])}, {how}, with seed {facts['seed']}.",
         ["Filter", "Left"],
@@ -84,22 +96,59 @@ def experiment_tables(results: ExperimentResults) -> Iterator[Table]:
     )
 
 
-def _trend_table(results: ExperimentResults) -> Table:
-    targets = results.trends["target"].unique().tolist()
+def _share(table: pd.DataFrame, quantity: Quantity) -> str:
+    found = pick(table, *quantity._replace(measure=SHARE))
+    return as_percent(found.iloc[0]) if len(found) else ""
 
-    def row(contrast: str) -> list[str]:
-        name = arrow(contrast) + (" (primary)" if contrast == results.design.primary_contrast() else "")
-        changes = [_cell(results.trends, contrast, target, "net_pmi") for target in targets]
-        judged = results.main_target(contrast)
-        return [name, *changes, judged, *pick(results.trends, contrast, judged, "net_pmi")["verdict"]]
+
+def _main_quantities(results: ExperimentResults) -> list[Quantity]:
+    """One for each contrast, the featured one and the other subject controls first."""
+    quantities = [Quantity(contrast, results.main_target(contrast)) for contrast in results.contrasts]
+    return sorted(
+        quantities,
+        key=lambda each: (each != results.featured, not results.design.controls_subject(*each[:2])),
+    )
+
+
+def _verdict_table(results: ExperimentResults) -> Table:
+    def row(quantity: Quantity) -> list[str]:
+        effect, share = results.at_end(quantity), results.share(quantity)
+        return [
+            str(quantity),
+            "yes" if results.design.controls_subject(*quantity[:2]) else "no",
+            f"{effect['items']:,}",
+            with_interval(effect, results.unit),
+            "" if share is None else as_percent(share),
+            level_verdict(effect, share),
+        ]
 
     return Table(
-        "Change in net PMI, late minus early",
-        f"Late is {describe_steps(results.periods.late)}; early is {describe_steps(results.periods.early)}. "
-        "All verdicts but the primary one share Holm's correction; the intervals are not corrected. "
-        f"The optimizer state was {results.trends['optimizer_state'].iloc[0]}.",
-        [arrow("Premise>hypothesis"), *(target.capitalize() for target in targets), "Judged by", "Verdict"],
-        [row(contrast) for contrast in results.contrasts],
+        f"{results.name}-effects",
+        f"Each effect and its share, {results.at_last}",
+        f"Net PMI in {results.unit.name}, with 95% intervals that are not corrected for their number.",
+        ["Contrast", "Controls the subject", "Items", "Net PMI", "Share", "Verdict"],
+        list(map(row, _main_quantities(results))),
+    )
+
+
+def _trend_table(results: ExperimentResults) -> Table:
+    def change_and_verdict(quantity: Quantity, unit: Unit) -> list[str]:
+        found = pick(results.trends, *quantity)
+        return [with_interval(found.iloc[0], unit), found["verdict"].iloc[0]] if len(found) else ["", ""]
+
+    def row(quantity: Quantity) -> list[str]:
+        of_share = change_and_verdict(quantity._replace(measure=SHARE), PERCENT)
+        return [str(quantity), *change_and_verdict(quantity, results.unit), *of_share]
+
+    return Table(
+        f"{results.name}-trends",
+        "Changes over pre-training, late minus early",
+        f"Net PMI is in {results.unit.name}, and its share in percentage points. Late is "
+        f"{describe_steps(results.periods.late)}; early is {describe_steps(results.periods.early)}. All "
+        f"verdicts but that on {arrow(results.design.primary_contrast())} share Holm's correction; the "
+        f"intervals are not corrected. The optimizer state was {results.trends['optimizer_state'].iloc[0]}.",
+        ["Contrast", "Net PMI", "Verdict", "Share", "Verdict"],
+        list(map(row, _main_quantities(results))),
     )
 
 
@@ -108,8 +157,8 @@ def run_table(manifest: Manifest) -> Table:
     recipe, counts = manifest.recipe, manifest.corpus.counts
     model, training = recipe["model"], recipe["training"]
     facts = [
-        ("Model", _describe_model(model)),
-        ("Objective", _OBJECTIVES[training.get("objective") or "pairs"]),
+        ("Model", describe_model(model)),
+        ("Objective", OBJECTIVES[training.get("objective") or "pairs"].capitalize()),
         ("Tokenizer", file_name(model["tokenizer"])),
         ("Corpus", ", ".join(map(file_name, recipe["corpus"]["sources"]))),
         (
@@ -129,11 +178,11 @@ def run_table(manifest: Manifest) -> Table:
     for engine, starts in groupby(manifest.starts, _engine):
         facts.append((f"From step {next(starts).step:,}", engine))
     return Table(
-        "What it takes to repeat it", "run.json has every setting.", [], [list(fact) for fact in facts]
+        "run", "What it takes to repeat it", "run.json has every setting.", [], [list(fact) for fact in facts]
     )
 
 
-def _describe_model(model: Settings) -> str:
+def describe_model(model: Settings) -> str:
     phrases = [
         model.get("architecture", "BERT"),
         f"{model['layers']} layers of {model['hidden_size']}",
@@ -149,3 +198,20 @@ def _engine(start: Start) -> str:
     packages = ", ".join(f"{name} {start.packages[name]}" for name in ("dsprobe", "deepspeed", "torch"))
     devices = f"{start.ranks} \N{MULTIPLICATION SIGN} {start.device}"
     return f"{devices}, {start.precision}, {start.optimizer}; {packages}"
+
+
+def example_table(results: ExperimentResults) -> Table:
+    """The first item's probes in its first trial, with each object that was scored."""
+    rows = results.last[results.last["item"] == results.last["item"].min()]
+    rows = rows[(rows["trial"] == rows["trial"].min()) & (rows["sentence"] == 0)]
+    said = {
+        (row.hypothesis, row.target): row.prompt.replace(MASK, f"[{row.object}]") for row in rows.itertuples()
+    }
+    probes, targets = (list(dict.fromkeys(names)) for names in zip(*said, strict=True))
+    return Table(
+        f"{results.name}-example",
+        "An item's probes",
+        "Square brackets mark the object, whose log-probability is scored.",
+        ["Probe", *(target.capitalize() for target in targets)],
+        [[probe, *(said.get((probe, target), "") for target in targets)] for probe in probes],
+    )

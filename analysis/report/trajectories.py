@@ -7,35 +7,22 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
-from analysis.report.content import Finding, ReportFigure, Section, Table, arrow, excludes_zero, with_interval
+from analysis.report.conditions import describe_design
+from analysis.report.content import About, Finding, ReportFigure, Table
 from analysis.report.drawing import GREY, PALETTE, UNITS, add_footnote, add_legend, grid, plot_band, zero_line
-from analysis.report.findings import describe_design
+from analysis.report.numbers import as_percent, in_prose, size_in_prose, with_interval
 from analysis.report.presentation import Quantity
 from analysis.report.results import ExperimentResults, pick
 from analysis.stats.estimates import DRIFT, DRIFT_SIZE
 from analysis.stats.forgetting import EFFECTIVITY, FORGETTING, PEAK, PEAK_WINDOW, RETAINABILITY
+from analysis.stats.measures import SHARE
+from analysis.stats.verdicts import level_verdict
 
 _MOST_PANELS = 6
-_MOST_MAIN_FINDINGS = 4
 _NAMES = {"specific": "specific effect", "gap": "gap", "correct": "own object"}
 
 # The curves of each panel, by the panel's title and then by the curve's label.
 Panels = dict[str, dict[str, Quantity]]
-
-
-def trajectory_section(results: ExperimentResults, is_only: bool) -> Section:
-    """At the last checkpoint. estimates.csv has the others."""
-    table = results.all_estimates[results.all_estimates["step"] == results.last_step]
-    panels = _panels(results)
-    shown = [quantity for curves in panels.values() for quantity in curves.values()]
-    return Section(
-        f"Learning and forgetting{'' if is_only else f': {results.name}'}",
-        describe_design(results, whole_trajectory=True),
-        [_finding(table, quantity, number < _MOST_MAIN_FINDINGS) for number, quantity in enumerate(shown)],
-        list(_caveats(results, table)),
-        [_figure(results, table, panels)],
-        [_table(results, table)],
-    )
 
 
 def _panels(results: ExperimentResults) -> Panels:
@@ -49,47 +36,53 @@ def _panels(results: ExperimentResults) -> Panels:
     else:
         for quantity in results.presentation.headline:
             if results.has(*quantity):
-                panels[_name(quantity)] = {"taught items": quantity}
+                panels[str(quantity)] = {"taught items": quantity}
     return dict(list(panels.items())[:_MOST_PANELS])
-
-
-def _name(quantity: Quantity) -> str:
-    ending = "" if quantity.target == "correct" else f", {_NAMES.get(quantity.target, quantity.target)}"
-    return arrow(quantity.contrast) + ending
 
 
 def _of(table: pd.DataFrame, quantity: Quantity, measure: str) -> pd.DataFrame:
     return pick(table, quantity.contrast, quantity.target, measure).sort_values("update")
 
 
-def _finding(table: pd.DataFrame, quantity: Quantity, is_main: bool) -> Finding:
-    curve, name = _of(table, quantity, "net_pmi"), _name(quantity)
+def trajectory_findings(results: ExperimentResults) -> Iterator[Finding]:
+    """At the last checkpoint, like the figure and the table. estimates.csv has the others."""
+    return (
+        _finding(results, quantity) for curves in _panels(results).values() for quantity in curves.values()
+    )
+
+
+def _finding(results: ExperimentResults, quantity: Quantity) -> Finding:
+    """Its verdict is on the last update, which unlike the highest was not chosen for its value."""
+    table = results.by_update
+    curve, shares = _of(table, quantity, "net_pmi"), _of(table, quantity, SHARE)
     highest, last = curve.loc[curve["estimate"].idxmax()], curve.iloc[-1]
-    if highest["low"] > 0:
-        is_last = highest["update"] == last["update"]
-        when = "the last update that was scored" if is_last else f"update {highest['update']:,}"
-        claim = f"The effect in {name} is highest at {when}."
-    elif excludes_zero(last):
-        claim = f"The effect in {name} ends below 0."
-    else:
-        claim = f"These results do not show whether there is an effect in {name}."
+    verdict = level_verdict(last, dict(shares.set_index("update").iterrows()).get(last["update"]))
+    claim = f"After update {last['update']:,}, the effect in {quantity} is {verdict}."
+    if highest["low"] > 0 and highest["update"] < last["update"]:
+        claim += f" It is highest at update {highest['update']:,}."
     points = pd.concat([curve.iloc[:1], curve.loc[[highest.name]], curve.iloc[-1:]]).drop_duplicates("update")
-    values = [f"{with_interval(row)} after update {row['update']:,}" for _, row in points.iterrows()]
-    evidence = f"In nats it is {'; '.join(values)}."
+    values = [f"{in_prose(row)} after update {row['update']:,}" for _, row in points.iterrows()]
+    evidence = f"It is {'; '.join(values)}."
     if len(drift := _of(table, quantity, DRIFT_SIZE)):
-        evidence += f" By then an untaught item has moved by {drift['estimate'].iloc[-1]:.2g} on average."
-    return Finding(claim, evidence, is_main)
+        evidence += (
+            f" By then an untaught item has moved by {size_in_prose(drift['estimate'].iloc[-1])} on average."
+        )
+    return Finding(claim, evidence, About(results.name, *quantity, kind="level", verdict=verdict))
 
 
-def _caveats(results: ExperimentResults, table: pd.DataFrame) -> Iterator[str]:
+def trajectory_caveats(results: ExperimentResults) -> Iterator[str]:
+    if not results.is_trajectory:
+        return
+    yield f"Findings that name no update are of update {results.first_update}."
     yield "The intervals hold for each update by itself. The highest of several estimates leans upwards."
-    if not (table["measure"] == DRIFT).any():
+    if not (results.by_update["measure"] == DRIFT).any():
         yield "No item was left untaught, so the drift is unknown. Lower trials.premises, or give more items."
     if len(results.record.plan) == 1:
         yield "There is one trajectory for each arm, so the intervals hold for that one only."
 
 
-def _figure(results: ExperimentResults, table: pd.DataFrame, panels: Panels) -> ReportFigure:
+def trajectory_figure(results: ExperimentResults) -> ReportFigure:
+    table, panels = results.by_update, _panels(results)
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     figure, all_axes = grid(math.ceil(len(panels) / columns), columns, x_label="update")
     injections = results.record.trials.get("inject_at", [1])
@@ -123,10 +116,13 @@ def _plot_drift(axes: Axes, table: pd.DataFrame, quantity: Quantity, color: str)
             axes.plot([], [], line, color=GREY, linewidth=0.9, label=label)
 
 
-def _table(results: ExperimentResults, table: pd.DataFrame) -> Table:
+def trajectory_table(results: ExperimentResults) -> Table:
     def cell(quantity: Quantity, measure: str, place: int) -> str:
-        rows = _of(table, quantity, measure)
-        return f"{with_interval(rows.iloc[place])} at {rows['update'].iloc[place]:,}" if len(rows) else ""
+        rows = _of(results.by_update, quantity, measure)
+        if rows.empty:
+            return ""
+        row, is_share = rows.iloc[place], measure in (RETAINABILITY, FORGETTING)
+        return f"{as_percent(row) if is_share else with_interval(row)} at {row['update']:,}"
 
     columns = {
         "First effectivity": (EFFECTIVITY, 0),
@@ -136,11 +132,12 @@ def _table(results: ExperimentResults, table: pd.DataFrame) -> Table:
     }
     quantities = [Quantity(contrast, results.main_target(contrast)) for contrast in results.contrasts]
     return Table(
+        f"{results.name}-peaks",
         "Peaks, and what is left of them",
-        f"After Chang et al. (2024), each with its update. A peak is the mean curve's highest point within "
-        f"{PEAK_WINDOW} updates of an injection, and effectivity its gain over the update before that. "
-        "Retainability is the share of the last peak that is left, and forgetting the share that goes with "
-        "each tenfold time. Those two need a peak that is clear of 0.",
+        f"In nats, after Chang et al. (2024), with each one's update. A peak is the mean curve's highest "
+        f"point within {PEAK_WINDOW} updates of an injection, and effectivity its gain over the update "
+        "before that. Retainability is the share of the last peak that is left, and forgetting the share "
+        "that goes with each tenfold time. Those two need a peak that is clear of 0.",
         ["Contrast", *columns],
-        [[_name(each), *(cell(each, *column) for column in columns.values())] for each in quantities],
+        [[str(each), *(cell(each, *column) for column in columns.values())] for each in quantities],
     )

@@ -9,19 +9,17 @@ import matplotlib
 import pandas as pd
 
 from analysis.errors import UserError
-from analysis.report import findings, tables
+from analysis.report import tables
 from analysis.report.calibration import TRANSFER, WORLDS, calibration_section
 from analysis.report.comparison import Compared, compare, comparison_section
 from analysis.report.content import Section
-from analysis.report.cooccurrence import cooccurrence_figure, cooccurrence_findings, cooccurrence_table
 from analysis.report.drawing import STYLE
-from analysis.report.figures import experiment_figures
 from analysis.report.finetuning import series_section
+from analysis.report.items import by_item
 from analysis.report.page import Page, is_free, write_page
-from analysis.report.parts import parts_figure, parts_table
-from analysis.report.results import ExperimentResults, RunResults, load_results
+from analysis.report.results import RunResults, load_results
+from analysis.report.sections import experiment_sections
 from analysis.report.training import training_section
-from analysis.report.trajectories import trajectory_section
 from analysis.stats import cooccurrence
 from analysis.stats.estimates import INTERVAL_COLUMNS
 from analysis.store.paths import RunPaths, find_run
@@ -46,48 +44,32 @@ def write_report(run: RunPaths) -> str:
 
 @matplotlib.rc_context(STYLE)
 def _write_run(results: RunResults, destination: Path) -> str:
-    summary, details = [], []
+    compared = [Compared([results.name], experiment) for experiment in results.experiments]
+    csvs, summary, details, of_items = _csvs(compared), [], [], []
     for experiment in results.experiments:
-        opening, rest = _experiment_sections(experiment, is_only=len(results.experiments) == 1)
-        if experiment.record.updates > 1 and not experiment.is_untrained:
-            summary.append(trajectory_section(experiment, is_only=len(results.experiments) == 1))
-            opening = replace(opening, title=f"{opening.title}, after update {experiment.first_update}")
-        summary.append(opening)
-        details.append(rest)
+        items = by_item(experiment)
+        sections = experiment_sections(experiment, items, results.manifest, len(compared))
+        summary.append(sections.opening)
+        details += sections.details
+        where = {"run": results.name, "experiment": experiment.name, "step": experiment.last_step}
+        of_items.append(items.assign(**where)[[*where, *items]])
+    if of_items:
+        csvs["by_item"] = pd.concat(of_items)
+    if len(compared) > 1:  # Each has had its findings.
+        summary.append(replace(comparison_section(compared), findings=[]))
     summary += map(series_section, results.series)
     if len(results.metrics):
         summary.append(training_section(results.metrics))
     if results.manifest:
         details.append(Section("The run", tables=[tables.run_table(results.manifest)]))
 
-    csvs = _csvs([Compared([results.name], experiment) for experiment in results.experiments])
     if results.series:
         scores = pd.concat(each.scores.assign(run=results.name, series=each.name) for each in results.series)
         csvs["finetune"] = scores[["run", "series", *scores.columns.drop(["run", "series"])]]
-    example = findings.example(results.experiments[0]) if results.experiments else None
+    example = tables.example_table(results.experiments[0]) if results.experiments else None
     terms = {term: text for each in results.experiments for term, text in each.presentation.terms.items()}
     page = Page(f"the run {results.name}", summary, details, results.unfinished, example, terms, csvs)
     return write_page(page, destination)
-
-
-def _experiment_sections(results: ExperimentResults, is_only: bool) -> tuple[Section, Section]:
-    """The section for the page's summary, with the main figure, and the one for its details."""
-    named = "" if is_only else f": {results.name}"
-    design = findings.describe_design(results)
-    said = list(findings.experiment_findings(results))
-    figures = list(experiment_figures(results))
-    listed = list(tables.experiment_tables(results))
-    if results.has_parts and not results.is_untrained:
-        figures.append(parts_figure(results))
-        listed.insert(1, parts_table(results))
-    if len(results.cooccurrence) and not results.is_untrained:
-        said += cooccurrence_findings(results)
-        figures.append(cooccurrence_figure(results))
-        listed.insert(-1, cooccurrence_table(results))
-    return (
-        Section(f"Findings{named}", design, said, findings.caveats(results), figures[:1]),
-        Section(f"Figures and tables{named}", design, figures=figures[1:], tables=listed),
-    )
 
 
 def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
@@ -95,7 +77,7 @@ def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
     csvs = {}
     for name, columns in _CSV_COLUMNS.items():
         parts = [
-            getattr(each.results, "all_estimates" if name == "estimates" else name).assign(
+            getattr(each.results, f"all_{name}" if name in ("estimates", "trends") else name).assign(
                 run=" + ".join(each.runs),
                 experiment=each.results.name,
                 batch_size=each.results.record.batch_size,
@@ -108,7 +90,9 @@ def _csvs(compared: Sequence[Compared]) -> dict[str, pd.DataFrame]:
         filled = [part for part in parts if len(part)]
         table = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()
         later = _LATER_COLUMNS.get(name, [])
-        csvs[name] = table.reindex(columns=["run", "experiment", *columns, *_DESIGN_COLUMNS, *later])
+        csvs[name] = table.reindex(
+            columns=["run", "experiment", *columns, *_DESIGN_COLUMNS, *later, "learning_rate"]
+        )
     return csvs
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from analysis.designs.catalogue import DesignLike
+from analysis.designs.design import Design
 from analysis.stats.forgetting import learning_and_forgetting
 from analysis.stats.intervals import Clusters
-from analysis.stats.measures import COLLATERAL, MEASURES, measure_rows
-from analysis.stats.observations import design_of, taught_and_untaught
+from analysis.stats.measures import COLLATERAL, MEASURES, SHARE, WHOLE, measure_rows
+from analysis.stats.observations import by_learning_rate, design_of, taught_and_untaught
 
 INTERVAL_COLUMNS = ["estimate", "low", "high", "items"]
 # The net PMI of items that a trajectory does not teach: its mean, and the mean of its size.
@@ -20,19 +21,28 @@ _KEYS = ["step", "part", "update", "contrast", "target"]
 
 
 def estimates(observations: pd.DataFrame, design: DesignLike | None = None) -> pd.DataFrame:
-    """One row for each step, contrast, target, measure, part and update: `estimate`, `low`, `high`, `items`.
+    """One row for each step, contrast, target, measure, part, update and learning rate.
 
-    `low` and `high` are NaN with fewer than five groups. `design` is a built-in one's name or a YAML file.
-    Without it, the table's own is used, or else the built-in one that has its arms.
+    It has `estimate`, `low`, `high` and `items`; `low` and `high` are NaN with fewer than five groups.
+    `design` is a built-in one's name or a YAML file. Without it, the table's own is used, or else the
+    built-in one that has its arms.
     """
     its_design = design_of(observations, design)
+    tables = [
+        _at_one_rate(rows, its_design).assign(learning_rate=rate)
+        for rate, rows in by_learning_rate(observations)
+    ]
+    return pd.concat(tables, ignore_index=True)
+
+
+def _at_one_rate(observations: pd.DataFrame, design: Design) -> pd.DataFrame:
     taught, untaught = taught_and_untaught(observations)
-    rows = measure_rows(taught, its_design)
-    tables = [summarize(rows, _KEYS, [*MEASURES, COLLATERAL])]
+    rows = measure_rows(taught, design)
+    tables = [summarize(rows, _KEYS, [*MEASURES, COLLATERAL, SHARE])]
     if rows["update"].nunique() > 1:
         tables.append(learning_and_forgetting(rows))
     if len(untaught):
-        drifts = measure_rows(untaught, its_design).rename(columns={"net_pmi": DRIFT})
+        drifts = measure_rows(untaught, design).rename(columns={"net_pmi": DRIFT})
         tables.append(
             summarize(drifts.assign(**{DRIFT_SIZE: drifts[DRIFT].abs()}), _KEYS, [DRIFT, DRIFT_SIZE])
         )
@@ -46,7 +56,7 @@ def summarize(rows: pd.DataFrame, by: Sequence[str], measures: Sequence[str] = M
     for key, group in rows.groupby(list(by), observed=True):
         whole_group = Clusters(group)
         for measure in measures:
-            values = group[measure].to_numpy()
+            values = group[WHOLE if measure == SHARE else measure].to_numpy()
             is_known = ~np.isnan(values)  # An object of several pieces has no rank.
             if not is_known.any():
                 continue
@@ -54,8 +64,12 @@ def summarize(rows: pd.DataFrame, by: Sequence[str], measures: Sequence[str] = M
                 clusters = _clusters_of_updates(group[is_known])
             else:
                 clusters = whole_group if is_known.all() else Clusters(group[is_known])
-            interval = asdict(clusters.interval(values[is_known]))
-            summaries.append({**dict(zip(by, key, strict=True)), "measure": measure, **interval})
+            if measure == SHARE:
+                interval = clusters.ratio(group["net_pmi"].to_numpy()[is_known], values[is_known])
+            else:
+                interval = clusters.interval(values[is_known])
+            if interval:
+                summaries.append({**dict(zip(by, key, strict=True)), "measure": measure, **asdict(interval)})
     return pd.DataFrame(summaries, columns=[*by, "measure", *INTERVAL_COLUMNS, "p_value"])
 
 

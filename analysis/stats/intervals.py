@@ -5,7 +5,10 @@ a variance by leaving out one cluster at a time, and the variances are combined 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -36,6 +39,21 @@ def independent_interval(values: np.ndarray) -> Interval:
     return Interval(mean, count, mean - half_width, mean + half_width)
 
 
+def degrees_of_freedom(components: Sequence[tuple[float, float]]) -> float:
+    """Satterthwaite's approximation for a sum of (variance, degrees of freedom)."""
+    variance = sum(part for part, _ in components)
+    return 1 / sum((part / variance) ** 2 / degrees for part, degrees in components)
+
+
+class Variances(NamedTuple):
+    """Of one mean, with ever more of its rows taken to move together."""
+
+    by_row: float
+    by_item: float
+    by_group_and_object: float
+    of_batches: float  # what backgrounds and trajectories add to the last
+
+
 class Clusters:
     """The groupings of a table's rows, worked out once for every measure of those rows.
 
@@ -48,7 +66,7 @@ class Clusters:
     """
 
     def __init__(self, rows: pd.DataFrame) -> None:
-        item = pd.factorize(rows["item"])[0]
+        self._item = item = pd.factorize(rows["item"])[0]
         self._classes = _in_roles(rows, "category", "other_category")
         self._objects = _in_roles(rows, "object", "other_object")
         self._background = pd.factorize(rows["background"])[0]
@@ -78,20 +96,36 @@ class Clusters:
         if variance == 0:
             return Interval(mean, self._items, mean, mean, p_value=1.0 if mean == 0 else 0.0)
 
-        # Satterthwaite's approximation for a sum of variances.
-        degrees_of_freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in components)
-        standard_error = math.sqrt(variance)
-        half_width = float(special.stdtrit(degrees_of_freedom, 1 - ALPHA / 2)) * standard_error
-        p_value = 2 * float(special.stdtr(degrees_of_freedom, -abs(mean) / standard_error))
+        degrees, standard_error = degrees_of_freedom(components), math.sqrt(variance)
+        half_width = float(special.stdtrit(degrees, 1 - ALPHA / 2)) * standard_error
+        p_value = 2 * float(special.stdtr(degrees, -abs(mean) / standard_error))
         return Interval(mean, self._items, mean - half_width, mean + half_width, p_value)
 
     def ratio(self, numerators: np.ndarray, denominators: np.ndarray) -> Interval | None:
-        """That of two means of the same rows, by the delta method. None if the lower one may be 0."""
+        """That of two means of the same rows. None unless the lower one is clearly above 0."""
+        values = self.linearised_ratio(numerators, denominators)
+        return None if values is None else self.interval(values)
+
+    def linearised_ratio(self, numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray | None:
+        """(rows,), whose mean is `ratio` and varies as it does: the delta method."""
         whole = self.interval(denominators)
-        if not whole.estimate or whole.low <= 0 <= whole.high:
+        if whole.estimate <= 0 or whole.low <= 0:
             return None
         ratio = np.average(numerators, weights=self.weights) / whole.estimate
-        return self.interval(ratio + (numerators - ratio * denominators) / whole.estimate)
+        return ratio + (numerators - ratio * denominators) / whole.estimate
+
+    def variances(self, values: np.ndarray) -> Variances:
+        """For planning, of one run's rows."""
+        residuals = self.weights * (values - np.average(values, weights=self.weights))
+        two_way, *of_batches = (variance for variance, _ in self._variance_components(residuals))
+        is_alone_in_its_group = _count(self._classes[0]) == self._items
+        by_item = two_way if is_alone_in_its_group else self._jackknife_variance(residuals, self._item)
+        return Variances(self._jackknife_variance(residuals, self._value), by_item, two_way, sum(of_batches))
+
+    @cached_property
+    def effective_groups(self) -> float:
+        """Of classes or of objects, whichever are fewer."""
+        return min(self._effective_clusters(self._classes[0]), self._effective_clusters(self._objects[0]))
 
     def _variance_components(self, residuals: np.ndarray) -> list[tuple[float, float]]:
         """(variance, degrees of freedom) for classes with objects, then for backgrounds and seeds if several.
@@ -103,8 +137,7 @@ class Clusters:
         by_both = self._variance_in_either_role(residuals, self._classes_and_objects)
         # The two-way estimate is a difference, which can fall below either one-way estimate by chance.
         two_way = max(by_class + by_object - by_both, by_class, by_object)
-        clusters = min(self._effective_clusters(self._classes[0]), self._effective_clusters(self._objects[0]))
-        components = [(two_way, max(clusters - 1, 1))]
+        components = [(two_way, max(self.effective_groups - 1, 1))]
         if of_batches := [
             (self._jackknife_variance(residuals, grouping), _count(grouping) - 1)
             for grouping in self._batches

@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from analysis.designs.design import Design, Target
+from analysis.designs.design import Design, Target, Term
 from analysis.errors import UserError
 from analysis.stats.observations import ITEM_IN_TRIAL, LOG_PROBABILITIES, RANKS, STATEMENT, completed
 from analysis.store.columns import WHOLE_UPDATE
@@ -15,6 +15,8 @@ from analysis.store.columns import WHOLE_UPDATE
 MEASURES = ("prior_logp", "posterior_logp", "pmi", "net_pmi", "mrr_change", "net_mrr_change")
 COLLATERAL = "collateral"  # A measure of an arm's update, which no difference of targets or probes has.
 REMAINDER = "remainder"  # As a part: what the sum of the others leaves of the whole update's effect.
+SHARE = "share"  # Net PMI over `WHOLE`, as a ratio of two means.
+WHOLE = "whole"  # A column: the net PMI that a row's contrast is a share of.
 TARGETS = get_args(Target)
 CLUSTER_COLUMNS = ["background", "category", "object", "other_category", "other_object"]
 
@@ -37,21 +39,42 @@ def measure_rows(observations: pd.DataFrame, design: Design) -> pd.DataFrame:
     unobserved = np.empty(0, int)
     contrasts = design.terms()
 
-    first_terms, totals, contrast_codes, is_one_update = [], [], [], []
-    for code, terms in enumerate(contrasts.values()):
+    def summed(terms: Sequence[Term], target: str) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of the first term's rows, and the sums (rows, measures)."""
+        cells = [indices_of_cell.get((term.arm, term.probe, target), unobserved) for term in terms]
+        paired = _pair(cells, pairing_keys)
+        weighted = [term.weight * values[indices] for term, indices in zip(terms, paired, strict=True)]
+        return paired[0], np.sum(weighted, axis=0)
+
+    # A part's share is of the whole update's effect.
+    across_parts = _numbered(rows, [name for name in ITEM_IN_TRIAL if name != "part"])
+    is_whole_update = (rows["part"] == WHOLE_UPDATE).to_numpy()
+
+    def as_whole(terms: Sequence[Term]) -> np.ndarray:
+        """(rows,), and NaN where the whole was not observed."""
+        indices, sums = summed(terms, "correct")
+        by_key, kept = np.full(len(rows), np.nan), is_whole_update[indices]
+        by_key[across_parts[indices[kept]]] = sums[kept, MEASURES.index("net_pmi")]
+        return by_key[across_parts]
+
+    first_terms, totals, wholes, contrast_codes, is_one_update = [], [], [], [], []
+    for code, (contrast, terms) in enumerate(contrasts.items()):
+        terms_of_whole = design.whole_of(contrast)
+        whole = as_whole(terms_of_whole)
         for target in TARGETS:
-            cells = [indices_of_cell.get((term.arm, term.probe, target), unobserved) for term in terms]
-            paired = _pair(cells, pairing_keys)
-            weighted = [term.weight * values[indices] for term, indices in zip(terms, paired, strict=True)]
-            first_terms.append(paired[0])
-            totals.append(np.sum(weighted, axis=0))
-            contrast_codes.append(np.full(len(paired[0]), code))
-            is_one_update.append(np.full(len(paired[0]), len(terms) == 1 and target == "correct"))
+            indices, sums = summed(terms, target)
+            is_its_own_whole = target == "correct" and terms == terms_of_whole
+            first_terms.append(indices)
+            totals.append(sums)
+            wholes.append(np.where(is_its_own_whole & is_whole_update[indices], np.nan, whole[indices]))
+            contrast_codes.append(np.full(len(indices), code))
+            is_one_update.append(np.full(len(indices), len(terms) == 1 and target == "correct"))
     labels = rows[[*ITEM_IN_TRIAL, *CLUSTER_COLUMNS, "target", "last_injection", COLLATERAL]]
     table = labels.take(np.concatenate(first_terms)).reset_index(drop=True)
     return table.assign(
         **dict(zip(MEASURES, np.concatenate(totals).T, strict=True)),
         **{COLLATERAL: table[COLLATERAL].where(np.concatenate(is_one_update))},
+        **{WHOLE: np.concatenate(wholes)},
         contrast=pd.Categorical.from_codes(np.concatenate(contrast_codes), list(contrasts)),
         target=table["target"].astype("category").cat.set_categories(TARGETS),
         part=table["part"].astype("category").cat.set_categories(rows["part"].unique().tolist()),

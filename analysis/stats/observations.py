@@ -1,5 +1,7 @@
 """A table of observations as anyone may hand it in: checked, completed, and with its design."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -55,6 +57,17 @@ def completed(observations: pd.DataFrame) -> pd.DataFrame:
     if table.duplicated([*STATEMENT, "target"]).any():
         raise UserError("Some observations occur twice. Analyse one experiment of one run at a time.")
     return table.reset_index(drop=True)
+
+
+def by_learning_rate(observations: pd.DataFrame) -> list[tuple[float, pd.DataFrame]]:
+    """The rows of each rate of a sweep. A table that does not say its rate has one, which is NaN."""
+    rates = observations.get("learning_rate", pd.Series(dtype=float))
+    known = rates.dropna().unique().tolist()
+    if len(known) < 2:  # The first release's parts lack the column, even beside later ones that have it.
+        return [(known[0] if known else math.nan, observations)]
+    if rates.isna().any():
+        raise UserError("Some observations of a sweep do not say their learning_rate. Mend them.")
+    return [(rate, observations[rates == rate]) for rate in known]
 
 
 def taught_and_untaught(observations: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -1,9 +1,9 @@
 """Does an effect change over pre-training? Late checkpoints against early ones."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,14 @@ import pandas as pd
 from analysis.designs.catalogue import DesignLike
 from analysis.designs.design import Design
 from analysis.stats.estimates import summarize
-from analysis.stats.intervals import ALPHA
-from analysis.stats.measures import CLUSTER_COLUMNS, MEASURES, measure_rows
-from analysis.stats.observations import design_of, taught_and_untaught
+from analysis.stats.intervals import ALPHA, Clusters
+from analysis.stats.measures import CLUSTER_COLUMNS, MEASURES, SHARE, WHOLE, measure_rows
+from analysis.stats.observations import by_learning_rate, design_of, taught_and_untaught
 from analysis.store.columns import WHOLE_UPDATE
 
 MARGIN_SHARE = 0.05
 
+_QUANTITY = ["contrast", "target", "update"]
 _SAME_ACROSS_STEPS = ["contrast", "target", "replicate", "trial", "item", "update"]
 
 
@@ -51,16 +52,23 @@ def trends(
 
     A change is `flat` if its interval lies within `margin` nats: by default 5% of the late direct effect.
     The table is empty if there is nothing to compare, or if an early and a late model are the same.
-    It is of whole updates, and has rows for each `update` of a trajectory. `design` is as for `estimates`.
+    It is of whole updates, with rows for each `update` and `learning_rate`. `design` is as for `estimates`.
     """
     its_design = design_of(observations, design)
     periods = Periods.of(observations["step"].unique())
     taught, _ = taught_and_untaught(observations)
-    by_update = (
-        [rows for _, rows in taught.groupby("update")] if "update" in taught and len(taught) else [taught]
-    )
-    tables = [judge(rows, its_design, periods, margin) for rows in by_update]
+    tables = [
+        judge(rows, its_design, periods, margin).assign(learning_rate=rate)
+        for rate, at_rate in by_learning_rate(taught)
+        for rows in _by_update(at_rate)
+    ]
     return pd.concat(tables, ignore_index=True).drop(columns="margin")
+
+
+def _by_update(observations: pd.DataFrame) -> list[pd.DataFrame]:
+    if "update" not in observations or observations.empty:
+        return [observations]
+    return [rows for _, rows in observations.groupby("update")]
 
 
 def judge(
@@ -71,8 +79,10 @@ def judge(
         periods = Periods([], [])  # A model against itself would "stay flat".
     early = _period_means(observations, design, periods.early)
     late = _period_means(observations, design, periods.late)
-    changes = late.drop(columns=list(MEASURES)).join(late[list(MEASURES)] - early[list(MEASURES)])
-    table = summarize(changes.reset_index(), ["contrast", "target", "update"])
+    changes = late[CLUSTER_COLUMNS].join(late[list(MEASURES)] - early[list(MEASURES)])
+    table = summarize(changes.reset_index(), _QUANTITY)
+    if of_shares := list(_changes_of_share(early, late)):
+        table = pd.concat([table, pd.DataFrame(of_shares)], ignore_index=True)
     table["margin"] = _equivalence_margins(table, late.reset_index(), design.direct_contrast(), margin)
 
     # The primary contrast is one planned test. The other contrasts' main tests are corrected as a family.
@@ -80,9 +90,11 @@ def judge(
     main_targets = {
         name: design.main_target(name, set(rows["target"])) for name, rows in table.groupby("contrast")
     }
-    is_main = (table["measure"] == "net_pmi") & (table["target"] == table["contrast"].map(main_targets))
+    is_main = table["target"] == table["contrast"].map(main_targets)
     is_secondary = is_main & (table["contrast"] != design.primary_contrast()) & p_values.notna()
-    p_values[is_secondary] = holm(p_values[is_secondary].to_numpy(float))
+    for measure in ("net_pmi", SHARE):
+        family = is_secondary & (table["measure"] == measure)
+        p_values[family] = holm(p_values[family].to_numpy(float))
     is_flat = (table["low"] >= -table["margin"]) & (table["high"] <= table["margin"])
     direction = np.where(table["estimate"] > 0, "improves", "declines")
     table["verdict"] = np.select([is_flat, p_values < ALPHA], ["flat", direction], "inconclusive")
@@ -106,8 +118,22 @@ def _period_means(observations: pd.DataFrame, design: Design, steps: list[int]) 
     """Each measure row's mean over `steps`. A row that some step lacks is left out, to keep them paired."""
     rows = measure_rows(observations[observations["step"].isin(steps)], design)
     grouped = rows[rows["part"] == WHOLE_UPDATE].groupby(_SAME_ACROSS_STEPS, observed=True)
-    means = grouped[CLUSTER_COLUMNS].first().join(grouped[list(MEASURES)].mean())
+    means = grouped[CLUSTER_COLUMNS].first().join(grouped[[*MEASURES, WHOLE]].mean())
     return means[grouped.size() == len(steps)]
+
+
+def _changes_of_share(early: pd.DataFrame, late: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """Each late share less its early one, where both wholes are clearly above 0."""
+    both = late.join(early[["net_pmi", WHOLE]].add_prefix("early_")).dropna(subset=[WHOLE, f"early_{WHOLE}"])
+    for key, rows in both.reset_index().groupby(_QUANTITY, observed=True):
+        clusters = Clusters(rows)
+        before, after = (
+            clusters.linearised_ratio(rows[f"{period}net_pmi"].to_numpy(), rows[period + WHOLE].to_numpy())
+            for period in ("early_", "")
+        )
+        if before is not None and after is not None:
+            about = dict(zip(_QUANTITY, key, strict=True), measure=SHARE)
+            yield about | asdict(clusters.interval(after - before))
 
 
 def _equivalence_margins(
@@ -116,7 +142,7 @@ def _equivalence_margins(
     """The largest change that counts as flat for each row of `changes`: a share of the late direct effect.
 
     A specific effect is held against the direct contrast's specific effect, since the raw one is many times
-    larger. `nats` replaces the margin for measures of log-probability, but not for those of rank.
+    larger. `nats` replaces the margin for measures of log-probability, but not for a share or a rank.
     """
 
     def share_of_direct(target: str, measure: str) -> float:
@@ -130,7 +156,13 @@ def _equivalence_margins(
         )
 
     is_of_rank = changes["measure"].isin(["mrr_change", "net_mrr_change"])
-    return np.where(is_of_rank, margins("net_mrr_change"), margins("net_pmi") if nats is None else nats)
+    in_nats, direct_effect = margins("net_pmi"), share_of_direct("correct", "net_pmi") / MARGIN_SHARE
+    of_share = np.where(changes["target"] == "specific", in_nats / (direct_effect or np.nan), MARGIN_SHARE)
+    return np.select(
+        [is_of_rank, changes["measure"] == SHARE],
+        [margins("net_mrr_change"), of_share],
+        in_nats if nats is None else nats,
+    )
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

@@ -34,6 +34,7 @@ OBSERVATION_COLUMNS = {
     "collateral": "float64",
     "update": "int64",
     "last_injection": "int64",
+    "learning_rate": "float64",
 }
 # The columns that a table may lack, and what it then means.
 OBSERVATION_DEFAULTS = {

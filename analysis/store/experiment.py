@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from analysis.designs.catalogue import INHERITANCE, built_in
+from analysis.designs.catalogue import BUILT_IN, INHERITANCE, built_in
 from analysis.designs.design import Design
 from analysis.errors import UserError
 from analysis.store.checkpoint import WEIGHTS_FILE, read_checkpoint_record
@@ -76,6 +76,20 @@ class ExperimentRecord(Record):
     @property
     def updates(self) -> int:
         return self.trials.get("updates", 1)
+
+    @property
+    def learning_rates(self) -> list[float]:
+        rates = self.trials["learning_rate"]
+        return rates if isinstance(rates, list) else [rates]
+
+    @field_validator("design")
+    @classmethod
+    def _read_as_today(cls, design: Design) -> Design:
+        """How a built-in design is read is no part of what was done, so old experiments get today's way."""
+        if design.name not in BUILT_IN:
+            return design
+        today = built_in(design.name)
+        return design.model_copy(update={"subject_controls": today.subject_controls, "wholes": today.wholes})
 
     @property
     def counts_cooccurrence(self) -> bool:

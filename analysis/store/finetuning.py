@@ -34,6 +34,10 @@ class FinetuneRecord(Record):
     packages: dict[str, str]
     draws_every_head: bool  # The first release kept a classifier's own, if it had as many labels.
 
+    @property
+    def series_in_report(self) -> str:
+        return self.series + ("" if self.step is None else "-by-step")
+
 
 class FinetuneProgress(Fields):
     step: int = 0

@@ -1,7 +1,7 @@
 """An experiment's results on disk: a part of the observations for each checkpoint and group of trials."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +76,7 @@ class PartReader:
         self._experiment = experiment
         self._record = ExperimentRecord.read(experiment.record)
         self.design = self._record.design
+        self._defaults = OBSERVATION_DEFAULTS | {"learning_rate": self._record.learning_rates[0]}
         self._checkpoints = probed_checkpoints(run, self._record)
         parts = split_into_parts(self._record.plan, self._record.updates)
         self._planned = [{trial.number for trial in part} for part in parts]
@@ -106,22 +107,23 @@ class PartReader:
 
     def _parse(self, path: Path, columns: list[str]) -> tuple[pa.Table, PartRecord]:
         try:
-            text_columns = [name for name in _TEXT_COLUMNS if name in pq.read_schema(path).names]
+            stored_columns = pq.read_schema(path).names
+            text_columns = [name for name in _TEXT_COLUMNS if name in stored_columns]
             with pq.ParquetFile(path, read_dictionary=text_columns, page_checksum_verification=True) as file:
                 metadata = file.schema_arrow.metadata or {}
                 content: dict[str, Any] = {name.decode(): value.decode() for name, value in metadata.items()}
                 part = PartRecord.from_content(content | {VERSION: int(content[VERSION])}, path)
-                return _with_defaults(file.read(columns), columns).select(columns), part
+                return _with_defaults(file.read(columns), columns, self._defaults).select(columns), part
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
             raise _refusal(self._experiment, path, f"is damaged ({' '.join(str(error).split())})") from error
 
 
-def _with_defaults(table: pa.Table, columns: Sequence[str]) -> pa.Table:
+def _with_defaults(table: pa.Table, columns: Sequence[str], defaults: Mapping[str, Any]) -> pa.Table:
     """The first release's parts lack the later columns."""
     for name in columns:
         if name not in table.column_names:
             kind = pa.type_for_alias(OBSERVATION_COLUMNS[name])
-            values = pa.repeat(pa.scalar(OBSERVATION_DEFAULTS[name], kind), len(table))
+            values = pa.repeat(pa.scalar(defaults[name], kind), len(table))
             table = table.append_column(name, values.dictionary_encode() if name in _TEXT_COLUMNS else values)
     return table
 

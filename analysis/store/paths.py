@@ -191,6 +191,13 @@ class RunPaths:
     def experiment(self, name: str) -> ExperimentPaths:
         return ExperimentPaths(self.interventions / name)
 
+    def existing_experiment(self, name: str) -> ExperimentPaths:
+        if self.experiment(name).record.is_file():
+            return self.experiment(name)
+        if names := ", ".join(each.name for each in self.experiments()):
+            raise UserError(f"{self.root} has no experiment {name}. Choose a --name from: {names}.")
+        raise UserError(f"{self.root} has no experiment yet. Run `dsprobe intervene {self.option}` first.")
+
     def experiments(self) -> list[ExperimentPaths]:
         """Those that have a record: the default one first, and then by name."""
         found = (self.experiment(path.name) for path in self.interventions.glob("[!.]*"))

@@ -58,6 +58,11 @@ class Engine:
                 "Start a run with a lower training.learning_rate, or go on with ds_configs/bf16.json."
             ) from error
 
+    def set_rate(self, learning_rate: float) -> None:
+        """For an engine with no scheduler."""
+        for group in self.zero.optimizer.param_groups:
+            group["lr"] = learning_rate
+
     def schedule(self, updates_done: int) -> float:
         """Set the next update's rate from the step alone, so that no overflow or resume shifts it."""
         self.deepspeed.lr_scheduler.step(updates_done)

@@ -4,7 +4,8 @@ import math
 
 import pandas as pd
 
-from analysis.report.content import counted, with_interval
+from analysis.report.content import counted
+from analysis.report.numbers import with_interval
 
 
 def describe_answer(answer: pd.DataFrame) -> str:

@@ -52,6 +52,8 @@ def ask(model: str, item: WordedItem, probes: Sequence[str], options: RunOptions
         load_recipe("released"), _FREE, "corpus.*, the trials' sizes and rates, and Adam's"
     )
     require_background(recipe)
+    if len(recipe.trials.learning_rate) > 1:
+        raise UserError("A question takes one trials.learning_rate. For a sweep, use `dsprobe intervene`.")
     cache, opened = BoundedCache.named("ask"), open_checked(model, recipe)
     sentences = SentenceEncoder(
         opened.objective, opened.tokenizer, recipe, longest_input(opened.loaded.model)
@@ -87,7 +89,7 @@ def ask(model: str, item: WordedItem, probes: Sequence[str], options: RunOptions
         "batch_rows": recipe.trial_batch_size
         - recipe.trials.premises
         + len(next(iter(trials[0].premises.values()))),
-        "learning_rate": recipe.trials.learning_rate,
+        "learning_rate": recipe.trials.learning_rate[0],
         "optimizer_state": opened.checkpoint.optimizer_state,
     }
     return table
@@ -124,7 +126,7 @@ class _CachedTrials:
         other_text = undrawn.batch if undrawn else None
 
         torch.set_float32_matmul_precision("highest")  # TF32's rounding is of the order of the effect.
-        config = probing_config(training, settings.learning_rate)
+        config = probing_config(training, settings.learning_rate[0])
         with lone_rank(), start_engine(opened.loaded.model, config, saved.decays) as engine:
             state = saved.state
             if opened.checkpoint.optimizer_state == "estimated":

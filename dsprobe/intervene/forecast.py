@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -20,13 +21,27 @@ from dsprobe.runtime.devices import peak_memory, uses_gpu
 Work = Mapping[int, Mapping[int, Sequence[EncodedTrial]]]
 
 
+@dataclass(frozen=True)
+class Seconds:
+    """How long some work takes, by what each part grows with."""
+
+    fixed: float
+    of_trials: float
+    of_backgrounds: float
+
+
+def describe_forecast(seconds: Seconds) -> str:
+    memory = f"{peak_memory() / 1e9:.1f} GB of {'GPU ' if uses_gpu() else ''}memory"
+    return f"This will take about {timedelta(seconds=round(sum(astuple(seconds))))}, and {memory}."
+
+
 def forecast(
     runner: TrialRunner,
     experiment: Experiment,
     series: CheckpointSeries,
     estimator: StateEstimator,
     work: Work,
-) -> str:
+) -> Seconds:
     trials = _trials(work)
     typical = sorted(trials, key=_prompts)[len(trials) // 2]
     sample = series.sampler.background_batch(0, 0, min(experiment.batch_size, rows_at_once(runner.model)))
@@ -46,17 +61,22 @@ def forecast(
     settings, arms = experiment.settings, sum(len(trial.injections) for trial in trials)
     scored, scorings = len(scored_updates(settings)), 1 + len(runner.parts)
     prompts = sum((1 + scored * (1 + scorings * len(trial.injections))) * _prompts(trial) for trial in trials)
-    seconds = seconds_a_prompt * prompts + seconds_a_row * estimator.rows_of_text(list(work))
     if settings.updates == 1:  # A part has one sham, and a background's gradient serves all its trials.
-        seconds += (seconds_an_update + seconds_of_other_text) * (arms + sum(map(len, work.values())))
-        seconds += seconds_a_row * _backgrounds(work) * (experiment.batch_size - settings.premises)
+        an_arm = seconds_an_update + seconds_of_other_text
+        a_background = seconds_a_row * (experiment.batch_size - settings.premises)
+        shams = sum(map(len, work.values()))
     else:
         with runner.rolling_back():
             seconds_a_step = _timed(lambda: runner.step(background, None, trial=0))
-        seconds += (seconds_a_step + seconds_a_row * experiment.batch_size) * update_count(experiment, work)
-        seconds += seconds_of_other_text * scored * (arms + _backgrounds(work))
-    memory = f"{peak_memory() / 1e9:.1f} GB of {'GPU ' if uses_gpu() else ''}memory"
-    return f"This will take about {timedelta(seconds=round(seconds))}, and {memory}."
+        an_update = seconds_a_step + seconds_a_row * experiment.batch_size
+        an_arm = an_update * scored_updates(settings)[-1] + seconds_of_other_text * scored
+        a_background, shams = 0.0, _backgrounds(work)
+    rates = len(settings.learning_rate)
+    return Seconds(
+        fixed=seconds_a_row * estimator.rows_of_text(list(work)),
+        of_trials=rates * (seconds_a_prompt * prompts + an_arm * arms),
+        of_backgrounds=a_background * _backgrounds(work) + rates * an_arm * shams,
+    )
 
 
 def update_count(experiment: Experiment, work: Work) -> int:

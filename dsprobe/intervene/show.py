@@ -20,11 +20,6 @@ _ORDERS = {0: " (in order)", 1: " (swapped)", NO_LABEL: ""}
 def show_trial(
     run: RunPaths, paths: ExperimentPaths, number: int, step: int | None, background_rows: int
 ) -> Iterator[str]:
-    if not paths.record.is_file():
-        names = ", ".join(each.name for each in run.experiments())
-        if not names:
-            raise UserError(f"{run.root} has no experiment yet. Run `dsprobe intervene {run.option}` first.")
-        raise UserError(f"{run.root} has no experiment {paths.name}. Choose a --name from: {names}.")
     experiment, steps = Experiment.read(paths), paths.started_steps()
     if not 0 <= number < len(experiment.trials):
         raise UserError(
@@ -63,7 +58,8 @@ def _scores(run: RunPaths, paths: ExperimentPaths, step: int | None, trial: int)
     if step is None:
         return pd.DataFrame()
     rows = read_observations(run, paths, [step])
-    rows = rows[(rows["trial"] == trial) & (rows["part"] == WHOLE_UPDATE)]
+    is_first_rate = rows["learning_rate"] == rows["learning_rate"].iloc[0]
+    rows = rows[(rows["trial"] == trial) & (rows["part"] == WHOLE_UPDATE) & is_first_rate]
     return rows[rows["update"] == rows["update"].max()].sort_values("item", kind="stable")
 
 
@@ -79,6 +75,7 @@ def _table(rows: pd.DataFrame) -> str:
         net_pmi=(rows["posterior_logp"] - rows["sham_logp"]).map("{:+.5f}".format),
         rank=[rank_change(row) for row in rows.itertuples()],
     )
-    step, state, update = rows[["step", "optimizer_state", "update"]].iloc[0]
+    step, state, update, rate = rows[["step", "optimizer_state", "update", "learning_rate"]].iloc[0]
     after = f" and after update {update:,}" if update > 1 else ""
-    return f"At step {step:,}{after}, with {state} optimizer state:\n{table.to_string(index=False)}"
+    heading = f"At step {step:,}{after}, with {state} optimizer state and rate {rate:g}:"
+    return f"{heading}\n{table.to_string(index=False)}"

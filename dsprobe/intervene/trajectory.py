@@ -31,18 +31,18 @@ class Trajectories:
     def observe(self, encoded: EncodedTrial, to_come: Sequence[EncodedTrial]) -> Iterator[dict[str, Any]]:
         """A trial's rows. Those `to_come` after it share its sham, if they have its background."""
         trial = encoded.trial
-        shams = self.unfinished.find(trial.number, arm=None)
-        if not shams:
-            sharing = [encoded, *(each for each in to_come if each.trial.background == trial.background)]
-            shams = self._follow(sharing, arm=None)
-        by_arm = {
-            arm: self.unfinished.find(trial.number, arm) or self._follow([encoded], arm) for arm in trial.arms
-        }
-        return self._rows(encoded, shams, by_arm)
+        sharing = [encoded, *(each for each in to_come if each.trial.background == trial.background)]
+        for rate in self.experiment.settings.learning_rate:
+            shams = self._follow(sharing, None, rate)
+            by_arm = {arm: self._follow([encoded], arm, rate) for arm in trial.arms}
+            yield from (row | {"learning_rate": rate} for row in self._rows(encoded, shams, by_arm))
 
-    def _follow(self, trials: Sequence[EncodedTrial], arm: str | None) -> Readings:
+    def _follow(self, trials: Sequence[EncodedTrial], arm: str | None, rate: float) -> Readings:
         """One trajectory, which is the sham if there is no arm. Returns the first trial's readings."""
         runner, first = self.runner, trials[0].trial
+        if finished := self.unfinished.find(first.number, arm, rate):
+            return finished
+        runner.set_rate(rate)
         injections: Mapping[int, Batch] = trials[0].injections[arm] if arm else {}
         scored = scored_updates(self.experiment.settings)
         readings: list[Readings] = [{} for _ in trials]
@@ -59,7 +59,7 @@ class Trajectories:
                 self.advance(1, f"trial {first.number}, {arm or 'sham'}, update {update}")
         # The first trial's comes last, since it says that the trajectory is done.
         for of_trial, encoded in reversed(list(zip(readings, trials, strict=True))):
-            self.unfinished.put_by(encoded.trial.number, arm, of_trial)
+            self.unfinished.put_by(encoded.trial.number, arm, rate, of_trial)
         return readings[0]
 
     def _text(self, background: int, update: int) -> tuple[Batch, int]:

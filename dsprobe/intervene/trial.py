@@ -67,6 +67,9 @@ class TrialRunner:
     def model(self) -> Any:
         return self._engine.model
 
+    def set_rate(self, learning_rate: float) -> None:
+        self._engine.set_rate(learning_rate)
+
     def background(self, number: int, rows: Batch, nominal_targets: int, update: int = 1) -> Background:
         """At the weights as they are now."""
         # The same denominator in every arm, or the sham would not be the same update less the premises.

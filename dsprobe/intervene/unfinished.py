@@ -42,7 +42,7 @@ class UnfinishedTrials:
     checkpoint_sha256: str
     step: int
 
-    def put_by(self, trial: int, arm: str | None, readings: Readings) -> None:
+    def put_by(self, trial: int, arm: str | None, rate: float, readings: Readings) -> None:
         stored = [
             _StoredReading(
                 update=update,
@@ -52,12 +52,12 @@ class UnfinishedTrials:
             )
             for update, reading in readings.items()
         ]
-        _TrajectoryRecord(readings=stored).write(self._path(trial, arm))
+        _TrajectoryRecord(readings=stored).write(self._path(trial, arm, rate))
 
-    def find(self, trial: int, arm: str | None) -> Readings | None:
+    def find(self, trial: int, arm: str | None, rate: float) -> Readings | None:
         """None if it is absent or damaged, since it can be made again."""
         with suppress(UserError):
-            record = _TrajectoryRecord.read(self._path(trial, arm))
+            record = _TrajectoryRecord.read(self._path(trial, arm, rate))
             return {
                 each.update: Reading(list(map(_as_scores, each.logp, each.rank)), each.other_loss)
                 for each in record.readings
@@ -68,9 +68,10 @@ class UnfinishedTrials:
         for path in self.folder.glob(f"{self.step}-{trial}-*.json"):
             path.unlink()
 
-    def _path(self, trial: int, arm: str | None) -> Path:
+    def _path(self, trial: int, arm: str | None, rate: float) -> Path:
         """An arm's name is a user's text, and so is kept out of a file's."""
-        return self.folder / f"{self.step}-{trial}-{json_sha256([self.checkpoint_sha256, arm])[:16]}.json"
+        key = json_sha256([self.checkpoint_sha256, arm, rate])[:16]
+        return self.folder / f"{self.step}-{trial}-{key}.json"
 
 
 def _as_scores(logp: list[float], rank: list[float]) -> Scores:

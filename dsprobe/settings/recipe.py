@@ -12,6 +12,7 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PlainSerializer,
     PositiveFloat,
     PositiveInt,
     model_validator,
@@ -46,6 +47,21 @@ _AnyNumber = BeforeValidator(_as_several)
 _NameOrPath = BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)
 _Updates = Annotated[
     tuple[PositiveInt, ...], _AnyNumber, AfterValidator(lambda each: tuple(sorted(set(each))))
+]
+
+
+def _distinct_rates(rates: tuple[float, ...]) -> tuple[float, ...]:
+    if len(set(rates)) > 1 and 0 in rates:
+        raise ValueError("A rate of 0 teaches nothing. Take it out of the sweep")
+    return tuple(dict.fromkeys(rates))
+
+
+_Rates = Annotated[
+    tuple[NonNegativeFloat, ...],
+    _AnyNumber,
+    Field(min_length=1),
+    AfterValidator(_distinct_rates),
+    PlainSerializer(lambda rates: rates[0] if len(rates) == 1 else rates),  # as the first release stored one
 ]
 
 
@@ -137,7 +153,7 @@ class TrialSettings(_Section):
     repeats: PositiveInt = 5
     backgrounds: PositiveInt | None = None
     batch_size: PositiveInt | None = None
-    learning_rate: NonNegativeFloat = 1e-4
+    learning_rate: _Rates = (1e-4,)  # Several are a sweep.
     validity: bool = True
     transfer: bool = True
     optimizer_state: Literal["saved", "estimated", "fresh"] | None = None  # None: saved if there is one

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_jsonable_python
 
 from analysis.store.records import Settings, refusal_of_stored
 from dsprobe.settings import recipe
@@ -37,11 +36,11 @@ def as_stored(section: BaseModel, without: frozenset[str] | set[str] = frozenset
     work has the same stored settings, and the same fingerprints, in every release.
     """
     always_stored = _ALWAYS_STORED.get(type(section), "").split()
-    stored = {}
+    stored, as_json = {}, section.model_dump(mode="json")
     for name, field in type(section).model_fields.items():
         value = getattr(section, name)
         if name not in without and (name in always_stored or value != field.default):
-            stored[name] = as_stored(value) if isinstance(value, BaseModel) else to_jsonable_python(value)
+            stored[name] = as_stored(value) if isinstance(value, BaseModel) else as_json[name]
     return stored
 
 

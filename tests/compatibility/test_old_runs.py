@@ -24,6 +24,8 @@ def assert_report_is_the_releases(run, outcome, name, tolerance):
     for path in wanted_tables:
         wanted = pd.read_csv(path).drop(columns="run")
         found = pd.read_csv(run / "report" / path.name)[list(wanted)]
+        if "measure" in wanted:
+            found = found[found["measure"] != "share"].reset_index(drop=True)
         if "experiment" in wanted:  # This one is begun by today's code, and so has today's estimator.
             found, wanted = (table[table["experiment"] != "estimated"] for table in (found, wanted))
         if tolerance is FROM_NEW_WORK and "measure" in wanted:  # Rounding can swap two near ranks.

@@ -4,6 +4,7 @@ import shutil
 import pandas as pd
 import pytest
 
+from tests.analysis.report.reading import findings, first_effect_in
 from tests.questions.support import CITIES, NAMES, table
 from tests.support import succeeds
 
@@ -29,11 +30,12 @@ def test_the_report_leads_with_the_specific_effect_of_a_users_own_probes(run_cop
     text, written = html.unescape(page), pd.read_csv(report / "estimates.csv")
     assert KIND not in page
     assert "unfinished.<" not in page
-    assert f'the probe "{KIND}" gains' in text
+    assert f'the probe "{KIND}"' in text
     assert "had no partner 4 times of the 28" in text
     assert {path.stem for path in report.glob("main-*.png")} >= {"main-summary", "main-excess", "main-parts"}
     assert set(written["part"]) == {"all", "words", "rest", "remainder"}
     keys = ["step", "contrast", "target", "measure", "part"]
     specific = written.set_index(keys).loc[30, f"taught>{KIND}", "specific", "net_pmi", "all"]["estimate"]
-    said = text.partition("the specific effect is ")[2].split()[0].replace("\N{MINUS SIGN}", "-")
-    assert float(said) == pytest.approx(specific, abs=10 ** -len(said.partition(".")[2]))
+    first = findings(run_copy)[0]
+    assert (first["contrast"], first["target"], first["kind"]) == (f"taught>{KIND}", "specific", "level")
+    assert first_effect_in(first["text"]) == specific

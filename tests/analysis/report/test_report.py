@@ -1,5 +1,4 @@
 import base64
-import html
 import os
 import re
 import shutil
@@ -10,8 +9,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import analysis
-from analysis.report.content import ReportFigure, Section, with_interval
-from analysis.report.findings import describe_design
+from analysis.report.conditions import describe_design
+from analysis.report.content import ReportFigure, Section
 from analysis.report.page import Page, write_page
 from analysis.report.results import load_results
 from analysis.store.manifest import Manifest
@@ -23,6 +22,7 @@ FIGURES = [
     *(
         f"main-{name}"
         for name in (
+            "lead",
             "summary",
             "prior",
             "pmi",
@@ -51,25 +51,19 @@ def test_the_page_stands_alone_and_has_its_figures_beside_it(tiny_run):
         assert (tiny_run / "report" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
+def test_the_pdfs_embed_truetype_fonts(tiny_run):
+    for name in FIGURES:
+        pdf = (tiny_run / "report" / f"{name}.pdf").read_bytes()
+        assert b"/FontFile2" in pdf
+        assert b"/Type3" not in pdf
+
+
 @pytest.mark.parametrize("name", ["estimates", "trends"])
 def test_the_csvs_hold_what_the_functions_return(tiny_run, name):
     written = pd.read_csv(tiny_run / "report" / f"{name}.csv")
     wanted = getattr(analysis, name)(observations(tiny_run))
     assert written[["run", "experiment"]].drop_duplicates().to_numpy().tolist() == [["tiny", "main"]]
     pd.testing.assert_frame_equal(written[list(wanted)], wanted, check_dtype=False)
-
-
-def test_the_findings_give_the_primary_contrast_at_the_last_step(tiny_run):
-    rows = observations(tiny_run).query("step == 30 and premise == 'super' and hypothesis == 'sub'")
-    net = (rows["posterior_logp"] - rows["sham_logp"]).groupby(rows["target"]).mean()
-    text = html.unescape(page(tiny_run)).replace("\N{MINUS SIGN}", "-")
-    claim, estimate, low = re.search(
-        r"<li><strong>(.*?)</strong><br>At step 30 the super-to-sub gap in net PMI is (\S+) \[(\S+),", text
-    ).groups()
-    assert float(estimate) == pytest.approx(net["correct"] - net["control"], rel=0.03)
-    assert float(low) > 0
-    assert claim.startswith("Teaching a fact about a class favours it over a control")
-    assert "ceiling" not in text
 
 
 def test_step_0_is_flagged(tiny_run):
@@ -105,14 +99,6 @@ def test_the_report_lists_a_new_start_only_where_the_engine_changed(run_copy):
     manifest.write(run_copy / "run.json")
     succeeds("report", run_copy)
     assert re.findall(r"From step (\d+)</td><td>(\d)", page(run_copy)) == [("0", "1"), ("20", "2")]
-
-
-def test_numbers_are_rounded_to_their_interval():
-    assert (
-        with_interval(pd.Series({"estimate": 0.012345, "low": 0.0101, "high": 0.01459}))
-        == "+0.0123 [+0.0101, +0.0146]"
-    )
-    assert with_interval(pd.Series({"estimate": 12.345, "low": None, "high": None})) == "+12.3 [no interval]"
 
 
 @pytest.mark.slow

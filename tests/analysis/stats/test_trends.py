@@ -39,7 +39,7 @@ def test_verdicts(change, spread, margin, verdict):
     drift = spread * noise(random, rows, category=1)
     table = analysis.trends(series(rows, {("super", "sub"): change + drift - drift.mean()}), margin)
     released = ["contrast", "target", "measure", "estimate", "low", "high", "items", "verdict"]
-    assert list(table) == [*released, "update"]
+    assert list(table) == [*released, "update", "learning_rate"]
     found = net_gaps(table).loc["super>sub"]
     assert (found["estimate"], found["verdict"]) == (pytest.approx(change), verdict)
 

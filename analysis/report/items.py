@@ -1,0 +1,97 @@
+"""The items behind each mean, with the sentences that were taught and asked."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from analysis.report.content import ItemTable, capitalised, counted
+from analysis.report.numbers import Unit
+from analysis.report.presentation import Quantity
+from analysis.report.results import ExperimentResults
+from analysis.stats.measures import WHOLE, measure_rows
+from analysis.wording import inheritance
+from analysis.wording.sentences import Sentence
+from analysis.wording.worded import Question, word_item
+
+COLUMNS = ["contrast", "target", "item", "group", "taught", "asked", "net_pmi", WHOLE, "trials"]
+
+_LONGEST_CELL = 400  # characters
+_MARKUP_OF_A_ROW = 150  # characters
+
+
+def by_item(results: ExperimentResults) -> pd.DataFrame:
+    """Each item's mean in the headlines and each contrast's main target, as `COLUMNS`."""
+    design, record = results.design, results.record
+    rows = measure_rows(results.last, design)
+    wanted = [(contrast, results.main_target(contrast)) for contrast in results.contrasts]
+    wanted += [quantity[:2] for quantity in results.presentation.headline]
+    rows = rows[pd.MultiIndex.from_frame(rows[["contrast", "target"]]).isin(wanted)]
+    table = rows.groupby(["contrast", "target", "item"], observed=True, as_index=False).agg(
+        group=("category", "first"),
+        net_pmi=("net_pmi", "mean"),
+        whole=(WHOLE, "mean"),
+        trials=("trial", "size"),
+    )
+    rules, validity, terms = record.facts["rules"], record.trials["validity"], design.terms()
+    worded = [
+        word_item(record.design, inheritance.filled(design, item, rules, validity)) for item in results.items
+    ]
+    taught, asked = [], []
+    for contrast, target, number in table[["contrast", "target", "item"]].itertuples(index=False):
+        item = worded[number]
+        premises = (each for term in terms[contrast] for each in item.premises[term.arm])
+        questions = (each for term in terms[contrast] for each in item.questions[term.probe])
+        taught.append("\n".join(dict.fromkeys(map(_marked, premises))))
+        asked.append("\n".join(dict.fromkeys(_with_control(each, target) for each in questions)))
+    return table.assign(taught=taught, asked=asked)[COLUMNS]
+
+
+def item_tables(results: ExperimentResults, table: pd.DataFrame, most_characters: int) -> Iterator[ItemTable]:
+    """From `by_item`, one for each headline. They end early rather than exceed `most_characters` together."""
+    shown = [
+        each
+        for each in dict.fromkeys([results.featured, *results.presentation.headline])
+        if results.has(*each)
+    ]
+    for quantity in shown:
+        rows = table[(table["contrast"] == quantity.contrast) & (table["target"] == quantity.target)]
+        yield _item_table(results, quantity, rows, most_characters // len(shown))
+
+
+def _item_table(
+    results: ExperimentResults, quantity: Quantity, rows: pd.DataFrame, most_characters: int
+) -> ItemTable:
+    unit = Unit.fitting(results.at_end(quantity))
+    texts = rows[["group", "taught", "asked"]].astype(str).map(_shortened)
+    columns = {
+        "Item": rows["item"],
+        capitalised(results.presentation.group): texts["group"],
+        "Taught": texts["taught"],
+        "Asked": texts["asked"],
+        "Effect": (rows["net_pmi"] * unit.factor).round(3),
+        "Whole": (rows[WHOLE] * unit.factor).round(3),
+        "Trials": rows["trials"],
+    }
+    caption = f"Each item's net PMI in {unit.name}, {results.at_last}, as a mean over its trials."
+    if rows[WHOLE].notna().all():
+        caption += f" The whole is {results.whole_name(quantity)}."
+    else:
+        del columns["Whole"]
+    fits = (texts.map(len).sum(axis="columns") + _MARKUP_OF_A_ROW).cumsum() <= most_characters
+    if not fits.all():
+        caption += f" These are the first {fits.sum():,}; by_item.csv has all."
+    cells = pd.DataFrame(columns)[fits].astype(object).to_numpy().tolist()
+    return ItemTable(f"{quantity}: {counted(len(rows), 'item')}", caption, list(columns), cells)
+
+
+def _marked(sentence: Sentence) -> str:
+    return sentence.frame.filled(f"[{sentence.object}]") if sentence.object else sentence.text
+
+
+def _with_control(question: Question, target: str) -> str:
+    against = f" (control: {question.control})" if target == "gap" and question.control else ""
+    return _marked(question.sentence) + against
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}\N{HORIZONTAL ELLIPSIS}"
