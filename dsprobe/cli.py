@@ -280,7 +280,7 @@ def show(
     paths = find_run(run)
     from dsprobe.intervene.show import show_trial
 
-    for line in show_trial(paths, paths.experiment(name), trial, step, rows):
+    for line in show_trial(paths, paths.existing_experiment(name), trial, step, rows):
         say(line)
 
 
@@ -293,6 +293,30 @@ def report(
     from analysis.report.writing import report_on
 
     report_on(runs or [], out)
+
+
+@app.command(epilog="Example: dsprobe plan runs/demo --width 0.001")
+def plan(
+    width: Annotated[float, _option("W", "Of the 95% interval, in nats, from its low end to its high.")],
+    run: Annotated[Path | None, typer.Argument(help="The pilot's; by default the newest run.")] = None,
+    name: Experiment = DEFAULT_EXPERIMENT,
+    contrast: Annotated[str | None, _option("C", "By default the one that leads the report.")] = None,
+) -> None:
+    """Say from a pilot how large an experiment has to be, and how long it would take."""
+    paths = find_run(run).existing_experiment(name)
+    from dsprobe.intervene.sizing import plan_size
+
+    for line in plan_size(paths, width, contrast):
+        say(line)
+
+
+@app.command(epilog="Example: dsprobe status runs/demo")
+def status(run: Annotated[Path | None, typer.Argument(help="By default the newest run.")] = None) -> None:
+    """Say what a run has done, what is running and what is left."""
+    from dsprobe.runs.status import describe_status
+
+    for line in describe_status(find_run(run)):
+        say(line)
 
 
 @app.command(epilog="Example: dsprobe verify runs/demo")

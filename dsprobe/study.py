@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 
 def prepare(options: RunOptions) -> RunPaths:
     run = options.run_to_start()
-    with locked(run):
+    with locked(run, "prepare"):
         _prepare_run(options, run, ranks=1)
     return run
 
 
 def pretrain(options: RunOptions) -> RunPaths:
     run, ranks = options.run_to_start(), Ranks.launched()
-    with _held_by_first(run, ranks, lambda: _prepare_run(options, run, ranks.count)):
+    with _held_by_first(run, ranks, "pretrain", lambda: _prepare_run(options, run, ranks.count)):
         _train(run, ranks)
     return run
 
@@ -43,7 +43,9 @@ def intervene(options: RunOptions, name: str, models: Sequence[str]) -> RunPaths
 
     run = options.run_to_start(_short_name(models[0])) if models else find_run(options.run)
     ranks, paths = Ranks.launched(), run.experiment(require_plain_name(name))
-    with _held_by_first(run, ranks, lambda: prepare_experiment(options, run, paths, models)):
+    with _held_by_first(
+        run, ranks, f"intervene --name {name}", lambda: prepare_experiment(options, run, paths, models)
+    ):
         _probe(run, paths, ranks)
     return run
 
@@ -64,7 +66,7 @@ def finetune(options: RunOptions, task: str, name: str, on_checkpoints: bool) ->
     run, ranks = find_run(options.run) if on_checkpoints else options.run_to_start(task), Ranks.launched()
     # Read once in each process, and in the first only under the lock, so that bad input is said once.
     series = cache(partial(requested_series, options, run, task, require_plain_name(name), on_checkpoints))
-    with _held_by_first(run, ranks, lambda: prepare_series(run, series())):
+    with _held_by_first(run, ranks, f"finetune {task}", lambda: prepare_series(run, series())):
         _finetune(run, series(), ranks)
     return run
 
@@ -78,7 +80,7 @@ def study(options: RunOptions) -> str:
     main = run.experiment(DEFAULT_EXPERIMENT)
     if ranks.count > 1:
         raise UserError("A study is one process. For several ranks, use the scripts in launch/.")
-    with locked(run):
+    with locked(run, "study"):
         tasks = _prepare_run(options, run, ranks.count, whole_study=True)
         _train(run, ranks)
         prepare_experiment(RunOptions(), run, main, models=())
@@ -139,12 +141,14 @@ def _short_name(model: str) -> str:
 
 
 @contextmanager
-def _held_by_first(run: RunPaths, ranks: Ranks, prepare_stage: Callable[[], object]) -> Iterator[None]:
+def _held_by_first(
+    run: RunPaths, ranks: Ranks, command: str, prepare_stage: Callable[[], object]
+) -> Iterator[None]:
     """Rank 0 locks the run and prepares the stage, and keeps the lock until every rank has finished."""
     with ExitStack() as held:
 
         def lock_and_prepare() -> None:
-            held.enter_context(locked(run))
+            held.enter_context(locked(run, command))
             prepare_stage()
 
         held.enter_context(ranks.keeping_in_touch())

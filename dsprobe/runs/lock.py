@@ -1,26 +1,65 @@
 """One process at a time works on a run."""
 
+import fcntl
+import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Self
 
 from filelock import FileLock, Timeout
 
 from analysis.store.paths import RunPaths
+from analysis.store.records import Record
 from dsprobe.runtime.errors import UserError
 
 GENERATED_CORPORA = "*-world*.jsonl"
-_LOCK = ".lock"
+_LOCK, _HOLDER = ".lock", ".holder.json"
+_SECONDS_TO_WAIT = 1  # `is_locked` holds the lock for a moment.
+
+
+class Holder(Record):
+    """The process that has a run's lock. One that was killed leaves this behind."""
+
+    command: str
+    host: str
+    process: int
+    since: str
+
+    @classmethod
+    def find(cls, run: RunPaths) -> Self | None:
+        with suppress(UserError):
+            return cls.read(run.root / _HOLDER)
+        return None
+
+    def __str__(self) -> str:
+        return f"`dsprobe {self.command}` (process {self.process} on {self.host}, since {self.since})"
+
+
+def is_locked(run: RunPaths) -> bool:
+    """It only reads, so a run that is not this user's can be asked too."""
+    try:
+        with (run.root / _LOCK).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        return False
+    except OSError:  # Where there is no flock, the file itself is the lock.
+        return True
+    return False
 
 
 @contextmanager
-def locked(run: RunPaths) -> Iterator[None]:
+def locked(run: RunPaths, command: str) -> Iterator[None]:
     """Hold the run for this process. The system frees the lock of one that is killed."""
     _require_run_or_room(run)
     is_new = not run.root.exists()
     lock = FileLock(run.root / _LOCK)
     try:
         run.root.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
+        lock.acquire(timeout=_SECONDS_TO_WAIT)
     except Timeout:
         raise UserError(
             f"Another process is working on {run.root}. Wait for it, or choose another --run."
@@ -28,8 +67,12 @@ def locked(run: RunPaths) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"{run.root} cannot be written: {error.strerror}. Choose another --run.") from error
     try:
+        since = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
+        holder = Holder(command=command, host=socket.gethostname(), process=os.getpid(), since=since)
+        holder.write(run.root / _HOLDER)
         yield
     finally:
+        (run.root / _HOLDER).unlink(missing_ok=True)
         if is_new and not run.manifest.exists():
             # Bad input leaves no empty run behind.
             with suppress(OSError):

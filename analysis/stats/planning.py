@@ -1,0 +1,63 @@
+"""From a pilot's variance components, the width of the interval that a larger experiment would have."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+from scipy import special
+
+from analysis.stats.intervals import ALPHA, Clusters, degrees_of_freedom
+
+
+@dataclass(frozen=True)
+class Size:
+    groups: float
+    items: float
+    repeats: float  # trials of each item
+    backgrounds: float
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """One effect of a finished experiment. The `of_` fields add up to the variance of its mean."""
+
+    size: Size
+    effective_groups: float
+    of_groups: float  # what items share with others of their group or object
+    of_items: float  # each item's own, in all its trials
+    of_repeats: float  # what differs between one item's trials. Unknown, and so 0, with one trial each.
+    of_backgrounds: float  # 0 with one background
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> Self:
+        """From one contrast and target of `measure_rows`."""
+        groups, items, backgrounds = (rows[name].nunique() for name in ("category", "item", "background"))
+        size, clusters = Size(groups, items, len(rows) / items, backgrounds), Clusters(rows)
+        found = clusters.variances(rows["net_pmi"].to_numpy())
+        by_item = min(found.by_item, found.by_group_and_object)
+        lasting = by_item
+        if size.repeats > 1:
+            # Taking rows for independent hides all but 1 / repeats of what an item's trials have in common.
+            lasting = min(max(by_item - found.by_row, 0) * size.repeats / (size.repeats - 1), by_item)
+        return cls(
+            size,
+            clusters.effective_groups,
+            of_groups=found.by_group_and_object - by_item,
+            of_items=lasting,
+            of_repeats=by_item - lasting,
+            of_backgrounds=found.of_batches,
+        )
+
+    def width(self, size: Size) -> float:
+        """From the low end to the high. Further groups are like these, with objects of their own."""
+        groups, items = size.groups / self.size.groups, size.items / self.size.items
+        of_each_item = self.of_items + self.of_repeats * self.size.repeats / size.repeats
+        components = [
+            (self.of_groups / groups + of_each_item / items, max(self.effective_groups * groups - 1, 1)),
+            (self.of_backgrounds * self.size.backgrounds / size.backgrounds, max(size.backgrounds - 1, 1)),
+        ]
+        variance = sum(part for part, _ in components)
+        if not variance:
+            return 0.0
+        return 2 * float(special.stdtrit(degrees_of_freedom(components), 1 - ALPHA / 2)) * math.sqrt(variance)

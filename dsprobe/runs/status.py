@@ -1,0 +1,46 @@
+"""`dsprobe status`: what a run has done, what is running, and what is left. It changes nothing."""
+
+import shlex
+from collections.abc import Iterator
+
+from analysis.store.metrics import read_metrics
+from analysis.store.paths import RunPaths
+from analysis.store.progress import stages
+from dsprobe.runs.lock import Holder, is_locked
+
+
+def describe_status(run: RunPaths) -> Iterator[str]:
+    found = list(stages(run))
+    done = [str(stage) for stage in found if stage.is_done]
+    left = [f"{stage} To go on: {stage.command}" for stage in found if not stage.is_done]
+    if _has_current_report(run):
+        done.append(f"The report is {run.report / 'index.html'}")
+    else:
+        state = "is older than the results" if run.report.is_dir() else "has not been written"
+        left.append(f"The report {state}. To write it: dsprobe report {shlex.quote(str(run.root))}")
+    yield f"The run {run.root}"
+    for heading, lines in (("Done", done), ("Running", _running(run)), ("Left", left)):
+        yield f"{heading}:"
+        yield from (f"  {line}" for line in lines or ["Nothing."])
+
+
+def _running(run: RunPaths) -> list[str]:
+    holder = Holder.find(run)
+    if not is_locked(run):
+        return [f"Nothing that this machine can see. {holder} did not end by itself."] if holder else []
+    lines = [f"{holder or 'A process'} is working on it."]
+    logged = read_metrics(run)
+    if logged and logged[-1]["step"] > max(run.saved_steps(), default=0):
+        lines.append(f"Pre-training has passed step {logged[-1]['step']:,}.")
+    return lines
+
+
+def _has_current_report(run: RunPaths) -> bool:
+    page = run.report / "index.html"
+    results = [
+        run.metrics,
+        *(paths.step_folder(step) for paths in run.experiments() for step in paths.steps()),
+        *(paths.metrics for paths in run.finetunings()),
+    ]
+    changed = max((path.stat().st_mtime for path in results if path.exists()), default=0)
+    return page.is_file() and page.stat().st_mtime >= changed
