@@ -123,7 +123,7 @@ def test_a_lost_token_store_is_made_again(tiny_run, run_copy):
 
 
 def test_a_second_process_on_a_run_is_refused(run_copy):
-    with locked(RunPaths(run_copy)):
+    with locked(RunPaths(run_copy), "study"):
         assert "Another process" in refusal("pretrain", "--run", run_copy)
 
 

@@ -13,13 +13,14 @@ from transformers import PreTrainedTokenizerBase
 from analysis.store.atomic import replacing
 from analysis.store.hashes import json_sha256, seal
 from analysis.store.tokens import TokenStoreRecord
-from dsprobe.corpus.encode import Encoder, encode_documents
+from dsprobe.corpus.encode import Encoder
 from dsprobe.corpus.first_release import SentenceBySentenceEncoder
 from dsprobe.corpus.sentences import Splitter, english_punkt, line_splitter, train_punkt, train_splitter
+from dsprobe.corpus.shards import tokenize
 from dsprobe.corpus.sources import Identities, Source, has_text_files, reader_stamp, sample_text
-from dsprobe.corpus.store import RECORD, TOKENIZER, TokenStore, write_arrays
+from dsprobe.corpus.store import RECORD, TOKENIZER, TokenStore
 from dsprobe.corpus.tokenizer import plain_backend
-from dsprobe.runtime.console import Advance, progress, say
+from dsprobe.runtime.console import say
 from dsprobe.runtime.errors import UserError
 from dsprobe.settings.recipe import CorpusSettings
 from dsprobe.settings.stored import as_stored
@@ -85,13 +86,12 @@ def _build(
     tokenizer: PreTrainedTokenizerBase,
     provenance: dict[str, Any],
 ) -> None:
-    encoder = _encoder(sources, settings, tokenizer)
-    sizes = [source.size for source in sources]
-    total = None if None in sizes else sum(size or 0 for size in sizes)
-    with replacing(folder) as draft, progress("Tokenizing", total) as advance:
-        draft.mkdir()
-        chunks = encode_documents(encoder, _passages(sources, settings, advance))
-        written = write_arrays(draft, chunks, len(tokenizer))
+    for source in sources:  # A fault in the last would otherwise show only hours from now.
+        next(source.passages(settings), None)
+    encoder, shards = _encoder(sources, settings, tokenizer), folder.with_name(f".{folder.name}.shards")
+    written = tokenize(shards, provenance["inputs_sha256"], sources, settings, encoder, len(tokenizer))
+    with replacing(folder) as draft:
+        shards.rename(draft)
         counts = written["counts"]
         if counts["documents"] == counts["documents_too_short"]:
             raise _without_pairs(counts, sources, settings)
@@ -125,20 +125,6 @@ def _first_release_splitter(sources: Sequence[Source], settings: CorpusSettings)
     else:
         punkt = PunktSentenceTokenizer(train_punkt(sample_text(sources, settings)))
     return Splitter(punkt, knows_every_script=False)
-
-
-def _passages(
-    sources: Sequence[Source], settings: CorpusSettings, advance: Advance
-) -> Iterator[tuple[str, bool]]:
-    """(text, whether it ends its document) from all sources, with the progress shown."""
-    documents = 0
-    for source in sources:
-        previous = 0
-        for text, position, ends_document in source.passages(settings):
-            documents += ends_document
-            advance(position - previous, f"{documents:,} documents")
-            previous = position
-            yield text, ends_document
 
 
 def _without_pairs(counts: dict[str, int], sources: Sequence[Source], settings: CorpusSettings) -> UserError:

@@ -1,6 +1,7 @@
 """The token store: a tokenized corpus as flat, memory-mapped arrays."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,8 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from pydantic import Field
 
-from analysis.store.hashes import require_sealed
+from analysis.store.hashes import file_sha256, require_sealed
+from analysis.store.records import Fields
 from analysis.store.tokens import ArrayLayout, TokenStoreRecord
 from dsprobe.corpus.encode import EncodedChunk
 
@@ -44,45 +47,79 @@ def _map(path: Path, layout: ArrayLayout) -> np.ndarray:
     return np.asarray(np.memmap(path, layout.dtype, mode="r", shape=layout.length))
 
 
-def write_arrays(folder: Path, chunks: Iterable[EncodedChunk], vocabulary_size: int) -> dict[str, Any]:
-    """Stream the chunks to disk, and return their hash, layout and counts for the store's record."""
-    dtypes = {
-        "tokens": "<u2" if vocabulary_size <= 2**16 else "<u4",
-        "word_starts": "|b1",
-        "sentence_bounds": "<i8",
-        "document_bounds": "<i8",
-        "document_hashes": "<u8",
-    }
-    lengths = dict.fromkeys(dtypes, 0)
-    digests = {name: hashlib.sha256() for name in dtypes}
-    too_short = unknown_sentences = 0
-    with ExitStack() as stack:
-        files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in dtypes}
+class WrittenSoFar(Fields):
+    """What an `ArrayWriter` needs to go on."""
 
-        def append(name: str, values: np.ndarray) -> None:
-            data = values.astype(dtypes[name]).tobytes()
-            files[name].write(data)
-            digests[name].update(data)
-            lengths[name] += len(values)
+    lengths: dict[str, int] = Field(default_factory=dict)  # by array
+    sizes: dict[str, int] = Field(default_factory=dict)  # in bytes
+    too_short: int = 0
+    unknown_sentences: int = 0
 
-        append("sentence_bounds", np.zeros(1))
-        append("document_bounds", np.zeros(1))
-        for chunk in chunks:
-            append("document_bounds", lengths["sentence_bounds"] - 1 + chunk.document_lengths.cumsum())
-            append("document_hashes", chunk.document_hashes)
-            append("sentence_bounds", lengths["tokens"] + chunk.sentence_lengths.cumsum())
-            append("tokens", chunk.tokens)
-            append("word_starts", chunk.word_starts)
-            too_short += int((chunk.document_lengths < 2).sum())
-            unknown_sentences += chunk.unknown_sentences
-    return {
-        "sha256": hashlib.sha256(b"".join(digest.digest() for digest in digests.values())).hexdigest(),
-        "arrays": {name: {"dtype": dtypes[name], "length": lengths[name]} for name in dtypes},
-        "counts": {
-            "documents": lengths["document_hashes"],
-            "sentences": lengths["sentence_bounds"] - 1,
-            "tokens": lengths["tokens"],
-            "documents_too_short": too_short,
-            "sentences_without_known_words": unknown_sentences,
-        },
-    }
+    def is_in(self, folder: Path) -> bool:
+        files = {folder / f"{name}.bin": size for name, size in self.sizes.items()}
+        return all(file.is_file() and file.stat().st_size >= size for file, size in files.items())
+
+
+class ArrayWriter:
+    """Streams chunks to disk, after what was `written` before. Anything beyond that is cut off."""
+
+    def __init__(self, folder: Path, vocabulary_size: int, written: WrittenSoFar) -> None:
+        self._dtypes = {
+            "tokens": "<u2" if vocabulary_size <= 2**16 else "<u4",
+            "word_starts": "|b1",
+            "sentence_bounds": "<i8",
+            "document_bounds": "<i8",
+            "document_hashes": "<u8",
+        }
+        self._paths, self._written = {name: folder / f"{name}.bin" for name in self._dtypes}, written
+        for name, path in self._paths.items():
+            path.touch()
+            os.truncate(path, written.sizes.get(name, 0))
+
+    def extend(self, chunks: Iterable[EncodedChunk]) -> WrittenSoFar:
+        """They have to end with a document. They are on the disk itself when this returns."""
+        lengths = dict.fromkeys(self._dtypes, 0) | self._written.lengths
+        too_short, unknown_sentences = self._written.too_short, self._written.unknown_sentences
+        with ExitStack() as stack:
+            files = {name: stack.enter_context(path.open("ab")) for name, path in self._paths.items()}
+
+            def append(name: str, values: np.ndarray) -> None:
+                files[name].write(values.astype(self._dtypes[name]).tobytes())
+                lengths[name] += len(values)
+
+            if not lengths["sentence_bounds"]:
+                append("sentence_bounds", np.zeros(1))
+                append("document_bounds", np.zeros(1))
+            for chunk in chunks:
+                append("document_bounds", lengths["sentence_bounds"] - 1 + chunk.document_lengths.cumsum())
+                append("document_hashes", chunk.document_hashes)
+                append("sentence_bounds", lengths["tokens"] + chunk.sentence_lengths.cumsum())
+                append("tokens", chunk.tokens)
+                append("word_starts", chunk.word_starts)
+                too_short += int((chunk.document_lengths < 2).sum())
+                unknown_sentences += chunk.unknown_sentences
+            for file in files.values():
+                file.flush()
+                os.fsync(file.fileno())
+        sizes = {name: path.stat().st_size for name, path in self._paths.items()}
+        self._written = WrittenSoFar(
+            lengths=lengths, sizes=sizes, too_short=too_short, unknown_sentences=unknown_sentences
+        )
+        return self._written
+
+    def summary(self) -> dict[str, Any]:
+        """The arrays' hash, layout and counts, for the store's record."""
+        lengths, digests = self._written.lengths, map(file_sha256, self._paths.values())
+        return {
+            "sha256": hashlib.sha256(b"".join(map(bytes.fromhex, digests))).hexdigest(),
+            "arrays": {
+                name: {"dtype": dtype, "length": lengths[name]} for name, dtype in self._dtypes.items()
+            },
+            "counts": {
+                "documents": lengths["document_hashes"],
+                "sentences": lengths["sentence_bounds"] - 1,
+                "tokens": lengths["tokens"],
+                "documents_too_short": self._written.too_short,
+                "sentences_without_known_words": self._written.unknown_sentences,
+            },
+        }

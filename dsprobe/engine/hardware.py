@@ -1,17 +1,25 @@
 """Fitting a DeepSpeed configuration to this machine."""
 
 import copy
+import math
 import os
+import platform
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from filelock import FileLock, Timeout
 
-from dsprobe.engine.config import Config, with_torch_adam
+from dsprobe.engine.config import ACCUMULATION, MICRO_BATCH, Config, with_torch_adam
 from dsprobe.runtime.console import say
 from dsprobe.runtime.devices import device_name, uses_gpu
 from dsprobe.runtime.errors import UserError, first_line
+from dsprobe.settings.recipe import TrainingSettings
+
+_LONGEST_BUILD_SECONDS = 900
 
 
 def fit_to_machine(resolved: Config, fallback: bool) -> Config:
@@ -51,6 +59,46 @@ def describe(config: Config) -> dict[str, str]:
     }
 
 
+def has_bf16_cpu() -> bool:
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def slow_choices(config: Config, training: TrainingSettings) -> Iterator[str]:
+    """What makes a fitted configuration far slower than it need be, with the way out."""
+    if config["bf16"]["enabled"] and not uses_gpu() and platform.machine() == "x86_64" and not has_bf16_cpu():
+        yield "This CPU has no bf16 instructions, so ds_configs/base.json would be several times as fast."
+    rows, count = config[MICRO_BATCH], config[ACCUMULATION]
+    if count > 2 * math.ceil(rows * count / training.micro_batch_size):
+        yield (
+            f"Each rank's {rows * count} rows go in {count} micro-batches of {rows}, which is slow. Give a "
+            "training.batch_size that divides into larger ones, or "
+            f"--set training.micro_batch_size={rows * count}."
+        )
+
+
+@contextmanager
+def _building(name: str) -> Iterator[None]:
+    """torch marks a build with a file that a kill leaves behind, and then waits on it for ever.
+
+    So builders take turns by a lock that the system frees, and whoever has that may take the file for stale.
+    """
+    from torch.utils.cpp_extension import _get_build_directory
+
+    folder = Path(_get_build_directory(name, verbose=False))
+    turn = FileLock(folder / "dsprobe.lock")
+    try:
+        turn.acquire(timeout=_LONGEST_BUILD_SECONDS)
+    except Timeout:
+        raise UserError(
+            f"Another process is still compiling FusedAdam. If it has ended, delete {turn.lock_file}."
+        ) from None
+    try:
+        (folder / "lock").unlink(missing_ok=True)
+        yield
+    finally:
+        turn.release()
+
+
 def _fused_adam_fault() -> str | None:
     """Why DeepSpeed's FusedAdam cannot be loaded, or None if it can. The only sure test is to build it."""
     from dsprobe.engine.library import deepspeed
@@ -60,7 +108,11 @@ def _fused_adam_fault() -> str | None:
         os.environ["PATH"] += f"{os.pathsep}{Path(sys.executable).parent}"
     say("Loading DeepSpeed's FusedAdam. The first time it is compiled, which takes a minute or two.")
     try:
-        deepspeed.ops.op_builder.FusedAdamBuilder().load(verbose=False)
+        builder = deepspeed.ops.op_builder.FusedAdamBuilder()
+        with _building(builder.name):
+            builder.load(verbose=False)
+    except UserError:
+        raise
     except Exception as error:  # A missing or mismatched compiler shows as any of several classes.
         return first_line(error)
     return None

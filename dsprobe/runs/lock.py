@@ -1,12 +1,14 @@
 """One process at a time works on a run."""
 
+import errno
 import fcntl
 import os
+import shlex
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import Self
+from typing import Literal, Self
 
 from filelock import FileLock, Timeout
 
@@ -39,16 +41,19 @@ class Holder(Record):
 
 def is_locked(run: RunPaths) -> bool:
     """It only reads, so a run that is not this user's can be asked too."""
+    return _kind_of_lock(run) is not None
+
+
+def _kind_of_lock(run: RunPaths) -> Literal["flock", "file"] | None:
+    """Where there is no flock, the file itself is the lock. None if the run is free."""
     try:
         with (run.root / _LOCK).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        return False
-    except OSError:  # Where there is no flock, the file itself is the lock.
-        return True
-    return False
+        return "flock"
+    except OSError as error:
+        return "file" if error.errno == errno.ENOSYS else None
+    return None
 
 
 @contextmanager
@@ -61,9 +66,7 @@ def locked(run: RunPaths, command: str) -> Iterator[None]:
         run.root.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=_SECONDS_TO_WAIT)
     except Timeout:
-        raise UserError(
-            f"Another process is working on {run.root}. Wait for it, or choose another --run."
-        ) from None
+        raise _held_by_another(run) from None
     except OSError as error:
         raise UserError(f"{run.root} cannot be written: {error.strerror}. Choose another --run.") from error
     try:
@@ -81,6 +84,18 @@ def locked(run: RunPaths, command: str) -> Iterator[None]:
                 (run.root / _LOCK).unlink()
                 run.root.rmdir()
         lock.release()
+
+
+def _held_by_another(run: RunPaths) -> UserError:
+    holder = Holder.find(run)
+    message = f"Another process is working on {run.root}{f': {holder}' if holder else ''}."
+    message += " Wait for it, or choose another --run."
+    if _kind_of_lock(run) == "file":
+        message += (
+            " This file system has no flock, so a killed process keeps its lock. If that one has ended, "
+            f"free it with `rm {shlex.quote(str(run.root / _LOCK))}`."
+        )
+    return UserError(message)
 
 
 def _require_run_or_room(run: RunPaths) -> None:

@@ -7,9 +7,11 @@ import socket
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Self
 
 import torch
@@ -21,6 +23,8 @@ from dsprobe.runtime.errors import UserError
 
 # Rank 0 may tokenize all of Wikipedia, or another rank probe for days, so only silence is timed.
 SILENCE_SECONDS = 120
+# In training the others wait in a collective while one saves or compiles. torch's default differs by backend.
+COLLECTIVE_TIMEOUT = timedelta(minutes=10)
 
 _LOST_RANK = (
     "Another rank has died or cannot be reached. What was saved is whole. "
@@ -47,7 +51,7 @@ class Ranks:
         if "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(share_of_cores())
         store, rank, count = next(dist.rendezvous("env://"))
-        return cls(rank, count, store)
+        return cls(rank, count, dist.PrefixStore(_agree_on_attempt(store, rank, count), store))
 
     @property
     def is_first(self) -> bool:
@@ -143,6 +147,28 @@ class Ranks:
         return tensor.tolist()
 
 
+def _agree_on_attempt(store: dist.Store, rank: int, count: int) -> str:
+    """A name that no earlier start of these ranks had. torchrun keeps its store, keys and all, over restarts.
+
+    Its count of restarts may differ between nodes. So each rank asks under a new name, and rank 0 answers
+    whatever name a rank has, stale or not, until that rank has joined.
+    """
+    own = uuid.uuid4().hex
+    if rank:
+        store.set(f"asks/{rank}", own)
+        attempt = store.get(f"answer/{own}").decode()
+        store.set(f"{attempt}/joined/{rank}", "")
+        return attempt
+    deadline = time.monotonic() + COLLECTIVE_TIMEOUT.total_seconds()
+    for other in range(1, count):
+        while not store.check([f"{own}/joined/{other}"]):
+            store.set(f"answer/{store.get(f'asks/{other}').decode()}", own)
+            if time.monotonic() > deadline:
+                raise UserError(_LOST_RANK)
+            time.sleep(0.01)
+    return own
+
+
 @contextmanager
 def lone_rank() -> Iterator[None]:
     """A world of one, whatever launched this process. It meets in memory, so two runs never want one port."""
@@ -159,7 +185,9 @@ def _process_group(ranks: Ranks, store: dist.Store) -> Iterator[None]:
     if uses_gpu():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     backend = "nccl" if uses_gpu() else "gloo"
-    dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.count)
+    dist.init_process_group(
+        backend, store=store, rank=ranks.rank, world_size=ranks.count, timeout=COLLECTIVE_TIMEOUT
+    )
     try:
         yield
     finally:

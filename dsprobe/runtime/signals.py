@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C: a training loop saves first, and everything else stops at once."""
+"""SIGTERM, SIGUSR1 and Ctrl-C: a training loop saves first, and everything else stops at once."""
 
 import signal
 import threading
@@ -54,7 +54,7 @@ def stopping_when_ready() -> Iterator[StopRequest]:
 @contextmanager
 def _handling(handler: Callable[[int, Any], None]) -> Iterator[None]:
     may_set_handlers = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if may_set_handlers else ()
+    numbers = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT) if may_set_handlers else ()
     previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 from dsprobe.corpus import encode, pieces
 from dsprobe.corpus.sentences import line_splitter, train_splitter
-from dsprobe.corpus.store import write_arrays
+from dsprobe.corpus.store import ArrayWriter, WrittenSoFar
 
 SENTENCES = [
     "A robin can fly.",
@@ -44,7 +44,9 @@ def trained(kind):
 def store(folder, passages, tokenizer, splitter=SPLITTER):
     folder.mkdir()
     chunks = encode.encode_documents(encode.Encoder(splitter, tokenizer, frozenset()), passages)
-    return write_arrays(folder, chunks, tokenizer.get_vocab_size())
+    writer = ArrayWriter(folder, tokenizer.get_vocab_size(), WrittenSoFar())
+    writer.extend(chunks)
+    return writer.summary()
 
 
 @pytest.fixture(autouse=True)

@@ -96,7 +96,7 @@ def test_kill_9_at_21_moments_loses_nothing(tmp_path):
     for seed in range(3):
         run, draws = tmp_path / str(seed) / "run", random.Random(seed)
         longest_waits = {
-            ".tokens.draft": 0.3,
+            ".tokens.shards": 0.3,
             "checkpoints/*step-0000000*": 0.01,
             "checkpoints/step-0000010": 0.15,
             "checkpoints/*step-0000030*": 0.02,
