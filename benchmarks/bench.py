@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from transformers import BertConfig, BertForPreTraining
+from transformers import BertConfig, BertForPreTraining, GPT2Config, GPT2LMHeadModel
 
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.engine.config import Config, default_config_path, read_config, resolve
 from dsprobe.engine.hardware import fit_to_machine
 from dsprobe.model.architectures import drawing_weights
-from dsprobe.objectives.batches import Batch
+from dsprobe.objectives.batches import NO_LABEL, Batch
+from dsprobe.objectives.causal import CAUSAL
 from dsprobe.objectives.pairs import PAIRS
 from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.runtime.devices import device, uses_gpu
@@ -36,34 +38,45 @@ class Bench:
     swag: Path | None
     size: str = "base"
     rows: int = 32  # of a step
+    is_causal: bool = False
+    # A checkout of the first release, and what it is to make its own token store from.
+    release: Path | None = None
+    corpus_names: list[str] | None = None
+    tokenizer_name: str = ""
 
     def corpus(self) -> Corpus:
         return Corpus.open(self.folder / "tokens", Recipe())
 
     def sampler(self) -> BatchSampler:
-        return BatchSampler(self.corpus(), PAIRS)
+        return BatchSampler(self.corpus(), CAUSAL if self.is_causal else PAIRS)
 
     def model(self, kind: Any = BertForPreTraining) -> Any:
         layers, width = SIZES[self.size]
         shape = {"hidden_size": width, "num_attention_heads": width // 64, "intermediate_size": 4 * width}
         with drawing_weights("benchmark"):
+            if self.is_causal:
+                sizes = {"n_layer": layers, "n_embd": width, "n_head": width // 64}
+                return GPT2LMHeadModel(
+                    GPT2Config(vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=0, **sizes)
+                )
             return kind(BertConfig(vocab_size=VOCABULARY, num_hidden_layers=layers, **shape))
 
     def batches(self) -> Iterator[Batch]:
         sampler = self.sampler()
         return (sampler.training_batch(0, step, self.rows) for step in range(1, 1_000_000))
 
-    def training_config(self) -> Config:
-        """ds_configs/base.json as pre-training has it here, from a loss scale at which no step is skipped."""
+    def training_config(self, name: str = "base.json") -> Config:
+        """One of ds_configs as pre-training has it here, from a loss scale at which no step is skipped."""
         training = TrainingSettings(batch_size=self.rows, micro_batch_size=self.rows)
-        config = fit_to_machine(resolve(read_config(default_config_path()), training, ranks=1), fallback=True)
+        written = read_config(default_config_path().with_name(name))
+        config = fit_to_machine(resolve(written, training, ranks=1), fallback=True)
         config["fp16"]["initial_scale_power"] = 8
         return config
 
 
-def stock_inputs(batch: Batch) -> dict[str, Tensor]:
-    """Padded to its longest row only."""
-    width = batch.lengths.max()
+def stock_inputs(batch: Batch, is_causal: bool = False, has_one_shape: bool = False) -> dict[str, Tensor]:
+    """Padded to its longest row only, unless a compiler wants one shape."""
+    width = batch.tokens.shape[1] if has_one_shape else batch.lengths.max()
     arrays = {
         "input_ids": batch.tokens[:, :width],
         "token_type_ids": batch.segments[:, :width],
@@ -71,6 +84,9 @@ def stock_inputs(batch: Batch) -> dict[str, Tensor]:
         "labels": batch.labels[:, :width],
         "next_sentence_label": batch.swapped,
     }
+    if is_causal:  # transformers shifts the labels itself.
+        del arrays["token_type_ids"], arrays["next_sentence_label"]
+        arrays["labels"] = np.where(batch.is_token, batch.tokens, NO_LABEL)[:, :width]
     return {name: torch.tensor(array).to(device(), non_blocking=True) for name, array in arrays.items()}
 
 

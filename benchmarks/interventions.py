@@ -1,10 +1,13 @@
 """One checkpoint's trials. A round times each part of the work, and a design counts the parts."""
 
+import gc
 import itertools
-import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,28 +17,31 @@ from analysis.designs.catalogue import INHERITANCE, built_in
 from analysis.wording.inheritance import as_rows
 from benchmarks.bench import Bench, Round, now, seconds_each, stock_inputs
 from dsprobe.checkpoints.own import load_checkpoint, save_checkpoint
-from dsprobe.checkpoints.training_state import initial_state
-from dsprobe.corpus.corpus import Corpus
+from dsprobe.checkpoints.training_state import SavedOptimizer, initial_state
 from dsprobe.engine.config import ACCUMULATION, MICRO_BATCH, probing_config
 from dsprobe.engine.library import deepspeed
-from dsprobe.engine.update import start_engine
 from dsprobe.facts.selection import select_items
 from dsprobe.intervene.encoding import EncodedTrial, TrialEncoder
 from dsprobe.intervene.observations import trial_rows
 from dsprobe.intervene.plan import plan_trials
-from dsprobe.intervene.trial import TrialRunner
+from dsprobe.intervene.prior_scores import PriorBatches
+from dsprobe.intervene.runners import Runners
+from dsprobe.intervene.trial import Background, TrialRunner
 from dsprobe.model.parameters import decay_groups
-from dsprobe.objectives.batches import Batch, joined
+from dsprobe.objectives.batches import NO_LABEL, Batch, joined
 from dsprobe.objectives.gradients import rows_at_once
 from dsprobe.objectives.pairs import PAIRS
 from dsprobe.pretrain.metrics import RunningLosses
 from dsprobe.questions.encoder import SentenceEncoder
 from dsprobe.questions.selection import word_items
+from dsprobe.runtime.devices import device
+from dsprobe.runtime.memory import return_freed_memory
 from dsprobe.runtime.ranks import Ranks, lone_rank
 from dsprobe.settings.recipe import GENERATED_WORLD, FactSettings, Recipe, TrainingSettings, TrialSettings
 
-BATCH, PREMISES = 256, 20
+PREMISES, REPEATS = 20, 5
 _TRIALS_TIMED = 2
+_LONG_ENOUGH_SECONDS = 60  # for an arm of the baseline to stand for a trial's others
 
 
 @dataclass(frozen=True)
@@ -47,129 +53,174 @@ class Design:
         return parts["checkpoint"] + self.backgrounds * parts["background"] + self.trials * parts["trial"]
 
 
+class Trials:
+    """Full ones of the generated world's facts, whose sentences are as long as Leap-of-Thought's."""
+
+    def __init__(self, bench: Bench, updates: int = 1) -> None:
+        self._bench, corpus = bench, bench.corpus()
+        facts = FactSettings(source=GENERATED_WORLD, rules="paper", one_piece=False)
+        self._settings, design = TrialSettings(validity=False, repeats=REPEATS), built_in(INHERITANCE)
+        self._sentences = SentenceEncoder(PAIRS, corpus.tokenizer, Recipe(facts=facts, trials=self._settings))
+        pieces = self._sentences.clozes.pieces
+        shortest = sorted(
+            select_items(facts, self._sentences.clozes).items,
+            key=lambda item: (
+                pieces(item.member, item.wording, item.object) + pieces(item.member, "is a", item.category)
+            ),
+        )[: 3 * PREMISES]
+        items = word_items(design, as_rows(shortest), facts, self._settings)
+        encoder = TrialEncoder(design, items, self._settings, self._sentences, corpus)
+        self.encoded = list(map(encoder.encode, plan_trials(design, items, self._settings, "paper")))
+        self._updates = updates
+
+    def save_checkpoint(self) -> Path:
+        model, folder = self._bench.model(), self._bench.folder / f"checkpoint-{os.getpid()}"
+        state = initial_state(model)
+        moments = {
+            moment: {name: torch.full_like(weight, 1e-8) for name, weight in state.weights.items()}
+            for moment in state.moments
+        }
+        state, losses = replace(state, moments=moments, adam_step=1000), RunningLosses().totals(Ranks())
+        save_checkpoint(folder, state, model.config, self._sentences.tokenizer, {}, "", losses)
+        return folder
+
+    @contextmanager
+    def runner(self, checkpoint: Path) -> Iterator[TrialRunner]:
+        gc.collect()
+        return_freed_memory()
+        model, state = self._bench.model(), load_checkpoint(checkpoint, 0)
+        model.load_state_dict(state.weights, strict=False)
+        settings = self._settings.model_copy(update={"updates": self._updates})
+        runners = Runners(
+            PAIRS, TrainingSettings(), settings, PriorBatches(self.encoded, self._sentences), None
+        )
+        with runners.at(model.to(device()), SavedOptimizer(replace(state, weights={}), {})) as runner:
+            del state
+            return_freed_memory()
+            yield runner
+
+
 @contextmanager
 def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Round]]:
-    sampler, model, folder = bench.sampler(), bench.model(), bench.folder / "checkpoint"
-    encoded_trials, numbers = _encoded_trials(sampler.corpus), itertools.count()
-    state = initial_state(model)
-    moments = {name: torch.full_like(weight, 1e-8) for name, weight in state.weights.items()}
-    copies = {moment: {name: each.clone() for name, each in moments.items()} for moment in state.moments}
-    save_checkpoint(
-        folder,
-        replace(state, moments=copies, adam_step=1000),
-        model.config,
-        sampler.corpus.tokenizer,
-        {},
-        "",
-        RunningLosses().totals(Ranks()),
-    )
-    del state, moments, copies
+    sampler, trials, numbers = bench.sampler(), Trials(bench), itertools.count()
+    checkpoint, endless = trials.save_checkpoint(), itertools.cycle(trials.encoded)
 
-    with (
-        lone_rank(),
-        start_engine(model, probing_config(TrainingSettings(), 1e-4)) as engine,
-    ):
+    def new_background(runner: TrialRunner) -> Background:
+        number = next(numbers)
+        return runner.background(number, sampler.background_batch(0, number, bench.rows - PREMISES), PREMISES)
 
-        def work(runner: TrialRunner, trials: int) -> tuple[float, float]:
-            """Seconds for a background with its sham, and for each of its trials."""
-            started, number = now(), next(numbers)
-            background = runner.background(
-                number, sampler.background_batch(0, number, BATCH - PREMISES), PREMISES
+    def make_trials(runner: TrialRunner, background: Background, count: int) -> None:
+        chosen = list(itertools.islice(endless, count))
+        for encoded, scores in zip(chosen, runner.run(chosen, background), strict=True):
+            list(trial_rows(encoded.asked, scores))
+
+    def in_parts() -> Round:
+        started = now()
+        with trials.runner(checkpoint) as runner:
+            loaded = now()
+            background = new_background(runner)
+            with_gradient = now()
+            runner.updates.check_once(runner.gradient(background, trials.encoded[0].premises["super"]))
+            checked = now()
+
+            def sham_update() -> None:
+                with runner.updates.updated(runner.gradient(background)):
+                    pass
+
+            sham = seconds_each(sham_update)
+            # Every item is in five trials, as in the paper, so a trial has the same share of the priors.
+            priors = seconds_each(lambda: [runner.prior(each.asked) for each in trials.encoded])
+            some_trials = seconds_each(lambda: make_trials(runner, background, _TRIALS_TIMED)) - seconds_each(
+                sham_update
             )
-            with_gradient, chosen = now(), list(itertools.islice(encoded_trials, trials))
-            for encoded, scores in zip(chosen, runner.run(chosen, background), strict=True):
-                list(trial_rows(encoded.asked, scores))
-            finished = now()
-            sham = seconds_each(lambda: list(runner.run([], background)))
-            return with_gradient - started + sham, (finished - with_gradient - sham) / trials
+        return {
+            "checkpoint": loaded - started + checked - with_gradient,
+            "background": with_gradient - loaded + sham,
+            "trial": some_trials / _TRIALS_TIMED + priors / len(trials.encoded),
+        }
 
-        def take_round() -> Round:
-            started = now()
-            runner = TrialRunner(engine, PAIRS, load_checkpoint(folder, 0), seed=0)
-            loading = now() - started
-            parts = dict(
-                zip(["background", "trial"], work(runner, _TRIALS_TIMED), strict=True), checkpoint=loading
-            )
-            if whole:
-                each = whole.trials // whole.backgrounds
-                parts["whole"] = (
-                    loading + seconds_each(lambda: work(runner, each), whole.backgrounds) * whole.backgrounds
-                )
-            return parts
+    def at_once(design: Design) -> None:
+        with trials.runner(checkpoint) as runner:
+            for _ in range(design.backgrounds):
+                make_trials(runner, new_background(runner), design.trials // design.backgrounds)
 
-        yield take_round
+    with lone_rank():
+        yield lambda: in_parts() | ({"whole": seconds_each(lambda: at_once(whole))} if whole else {})
 
 
 @contextmanager
 def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Round]]:
     """For each arm: reload DeepSpeed's checkpoint, update on the whole batch, and score. It has no sham."""
-    sampler, model, folder = bench.sampler(), bench.model(), bench.folder / "native"
-    encoded_trials = _encoded_trials(sampler.corpus)
+    sampler, endless = bench.sampler(), itertools.cycle(Trials(bench).encoded)
     with lone_rank():
-        rows = rows_at_once(model.to(deepspeed.accelerator.get_accelerator().device_name()))
-        config = probing_config(TrainingSettings(), 1e-4)
-        config |= {"train_batch_size": BATCH, MICRO_BATCH: rows, ACCUMULATION: BATCH // rows}
-        engine, *_ = deepspeed.initialize(model=model, model_parameters=decay_groups(model), config=config)
-        # Adam has no state to save before its first update. One full micro-batch also warms the memory up.
-        for size in [rows] + [1] * (BATCH // rows - 1):
-            engine.backward(engine(**stock_inputs(sampler.training_batch(0, 1, size))).loss)
-            engine.step()
-        engine.save_checkpoint(folder)
-        engine.load_checkpoint(folder)
+        engine, reload = reloadable_engine(bench)
 
-        def arm(encoded: EncodedTrial, kind: str) -> None:
-            engine.load_checkpoint(folder)
-            background = sampler.background_batch(0, encoded.trial.number, BATCH - PREMISES)
-            model.train()
-            _update_on_whole_batch(engine, joined([encoded.premises[kind], background], pad=0), rows)
-            _score(model, encoded)
+        def arm(encoded: EncodedTrial, premises: Batch) -> None:
+            reload()
+            background = sampler.background_batch(0, encoded.trial.number, bench.rows - PREMISES)
+            update_on_whole_batch(engine, joined([premises, background], pad=0))
+            plain_score(engine.module, encoded)
 
         def trial() -> None:
-            _score(model, encoded := next(encoded_trials))
-            for kind in encoded.premises:
-                arm(encoded, kind)
+            plain_score(engine.module, encoded := next(endless))
+            for premises in encoded.premises.values():
+                arm(encoded, premises)
 
         def take_round() -> Round:
-            encoded = next(encoded_trials)
-            one_trial = seconds_each(lambda: _score(model, encoded)) + len(encoded.premises) * seconds_each(
-                lambda: arm(encoded, "super")
-            )
+            encoded = next(endless)
+            arms: list[float] = []
+            for premises in encoded.premises.values():
+                if sum(arms) < _LONG_ENOUGH_SECONDS:
+                    arms.append(seconds_each(partial(arm, encoded, premises)))
+            # The quickest, so that neither a cold start nor a busy moment is multiplied by 534.
+            one_trial = seconds_each(lambda: plain_score(engine.module, encoded)) + len(
+                encoded.premises
+            ) * min(arms)
             parts = {"checkpoint": 0.0, "background": 0.0, "trial": one_trial}
             return parts | {"whole": seconds_each(trial, whole.trials) * whole.trials} if whole else parts
 
         yield take_round
 
 
-def _encoded_trials(corpus: Corpus) -> Iterator[EncodedTrial]:
-    """Full trials of the generated world's facts, whose sentences are as long as Leap-of-Thought's."""
-    facts = FactSettings(source=GENERATED_WORLD, rules="paper", one_piece=False)
-    settings, design = TrialSettings(validity=False), built_in(INHERITANCE)
-    sentences = SentenceEncoder(PAIRS, corpus.tokenizer, Recipe(facts=facts, trials=settings))
-    pieces = sentences.clozes.pieces
-    shortest = sorted(
-        select_items(facts, sentences.clozes).items,
-        key=lambda item: (
-            pieces(item.member, item.wording, item.object) + pieces(item.member, "is a", item.category)
-        ),
-    )[: 3 * PREMISES]
-    items = word_items(design, as_rows(shortest), facts, settings)
-    encoder = TrialEncoder(design, items, settings, sentences, corpus)
-    return itertools.cycle([encoder.encode(trial) for trial in plan_trials(design, items, settings, "paper")])
+def reloadable_engine(bench: Bench) -> tuple[Any, Callable[[], object]]:
+    """A stock model on DeepSpeed, and the function that loads its checkpoint again."""
+    sampler, model, folder = (
+        bench.sampler(),
+        bench.model().to(device()),
+        bench.folder / f"native-{os.getpid()}",
+    )
+    rows = min(rows_at_once(model), bench.rows)
+    config = probing_config(TrainingSettings(), 1e-4)
+    config |= {"train_batch_size": bench.rows, MICRO_BATCH: rows, ACCUMULATION: bench.rows // rows}
+    engine, *_ = deepspeed.initialize(
+        model=model.train(), model_parameters=decay_groups(model), config=config
+    )
+    # Adam has no state to save before its first update. Three full micro-batches also warm the heap up.
+    for number in range(bench.rows // rows):
+        engine.backward(
+            engine(**stock_inputs(sampler.training_batch(0, number + 1, rows if number < 3 else 1))).loss
+        )
+        engine.step()
+    engine.save_checkpoint(folder)
+    engine.load_checkpoint(folder)
+    return engine, lambda: engine.load_checkpoint(folder)
 
 
-def _update_on_whole_batch(engine: Any, batch: Batch, rows: int) -> None:
-    for part in batch.split(rows):
+def update_on_whole_batch(engine: Any, batch: Batch) -> None:
+    engine.module.train()
+    parts, pairs = batch.split(engine.train_micro_batch_size_per_gpu()), (batch.swapped != NO_LABEL).sum()
+    for part in parts:
         inputs = stock_inputs(part)
         labels, orders = inputs.pop("labels"), inputs.pop("next_sentence_label")
         output = engine(**inputs)
         words = cross_entropy(output.prediction_logits.flatten(0, 1), labels.flatten(), reduction="sum")
         order = cross_entropy(output.seq_relationship_logits, orders, reduction="sum")
-        engine.backward((words / batch.target_count + order / (BATCH - PREMISES)) * math.ceil(BATCH / rows))
+        engine.backward((words / batch.target_count + order / pairs) * len(parts))
         engine.step()
 
 
 @torch.no_grad()
-def _score(model: Any, encoded: EncodedTrial) -> None:
+def plain_score(model: Any, encoded: EncodedTrial) -> None:
     scoring = encoded.asked.scoring
     tokens, mask, is_read, prompt, token = (
         torch.tensor(array, device=model.device)

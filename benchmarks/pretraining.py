@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -13,10 +13,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.bench import Bench, Round, seconds_each, stock_inputs
 from dsprobe.engine.library import deepspeed
 from dsprobe.engine.update import start_engine
+from dsprobe.model.compiled import use_compiled_pass
 from dsprobe.model.linear import onednn_product, prefers_onednn
 from dsprobe.model.parameters import decay_groups
 from dsprobe.objectives.batches import NO_LABEL, Batch
-from dsprobe.objectives.pairs import PAIRS
 from dsprobe.pretrain.loop import train_step
 from dsprobe.pretrain.metrics import RunningLosses
 from dsprobe.runtime.devices import uses_gpu
@@ -24,13 +24,17 @@ from dsprobe.runtime.ranks import Ranks, lone_rank
 
 
 @contextmanager
-def ours(bench: Bench) -> Iterator[Callable[[], Round]]:
-    with lone_rank(), start_engine(bench.model(), bench.training_config()) as engine:
+def ours(bench: Bench, is_compiled: bool = False, config: str = "base.json") -> Iterator[Callable[[], Round]]:
+    model, objective = bench.model(), bench.sampler().objective
+    if is_compiled:
+        use_compiled_pass(model.bert)
+    with lone_rank(), start_engine(model, bench.training_config(config)) as engine:
         running, numbers = RunningLosses(), itertools.count(1)
-        yield _rounds(
-            bench,
-            lambda batch: train_step(engine, PAIRS, batch, 0, next(numbers), bench.rows, Ranks(), running),
-        )
+
+        def step(batch: Batch) -> None:
+            train_step(engine, objective, batch, 0, next(numbers), bench.rows, Ranks(), running)
+
+        yield _rounds(bench, step, is_compiled)
 
 
 class HeadOnTargets(torch.nn.Module):
@@ -47,7 +51,9 @@ class HeadOnTargets(torch.nn.Module):
 
 
 @contextmanager
-def stock(bench: Bench, head_on_targets: bool = False) -> Iterator[Callable[[], Round]]:
+def stock(
+    bench: Bench, head_on_targets: bool = False, is_compiled: bool = False
+) -> Iterator[Callable[[], Round]]:
     model = HeadOnTargets(bench.model()) if head_on_targets else bench.model()
     with lone_rank():
         config = bench.training_config()
@@ -55,18 +61,21 @@ def stock(bench: Bench, head_on_targets: bool = False) -> Iterator[Callable[[], 
             model=model.train(), model_parameters=decay_groups(model), config=config
         )
 
+        if is_compiled:
+            model.compile(dynamic=False)
+
         def step(batch: Batch) -> None:
-            engine.backward(engine(**stock_inputs(batch))["loss"])
+            engine.backward(engine(**stock_inputs(batch, bench.is_causal, has_one_shape=is_compiled))["loss"])
             engine.step()
 
-        yield _rounds(bench, step)
+        yield _rounds(bench, step, is_compiled)
 
 
-def _rounds(bench: Bench, step: Callable[[Batch], None]) -> Callable[[], Round]:
+def _rounds(bench: Bench, step: Callable[[Batch], None], is_compiled: bool) -> Callable[[], Round]:
     """Every side meets the same batches in the same order, and each is new to it."""
     batches, steps = bench.batches(), 20 if uses_gpu() else 3
     counted = _product_counter()
-    with counted:
+    with nullcontext() if is_compiled else counted:  # Counting would switch the compiler off.
         step(first := next(batches))
     for batch in itertools.islice(batches, 3):  # Until the heap has stopped growing.
         step(batch)
@@ -74,10 +83,17 @@ def _rounds(bench: Bench, step: Callable[[Batch], None]) -> Callable[[], Round]:
     def take_round() -> Round:
         prepared = list(itertools.islice(batches, steps))
         flops = sum(each.lengths.sum() for each in prepared) / first.lengths.sum() * counted.get_total_flops()
-        seconds = seconds_each(lambda: step(prepared.pop()), steps)
-        return {"seconds": seconds, "flops_per_second": flops / steps / seconds}
+        timed, graphs = list(prepared), _graphs_compiled()
+        seconds = seconds_each(lambda: step(timed.pop()), steps)
+        if _graphs_compiled() > graphs:  # A batch fell into a new bucket, which a long run pays for once.
+            seconds = seconds_each(lambda: step(prepared.pop()), steps)
+        return {"seconds": seconds} | ({"flops_per_second": flops / steps / seconds} if flops else {})
 
     return take_round
+
+
+def _graphs_compiled() -> int:
+    return torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
 def _product_counter() -> FlopCounterMode:

@@ -1,9 +1,6 @@
 """Timing a benchmark's sides in turn, each in its own process: they share the machine's load, not memory."""
 
 import multiprocessing
-import os
-import resource
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -12,8 +9,9 @@ from typing import Any
 import torch
 
 from benchmarks.bench import Bench, Round, Side
-from dsprobe.runtime.devices import keeping_freed_memory, uses_gpu
+from dsprobe.runtime.devices import uses_gpu
 from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.memory import keeping_freed_memory, peak_memory
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,6 @@ def take_turns(sides: Mapping[str, Side], bench: Bench, rounds: int) -> dict[str
 
 def _serve(side: Side, bench: Bench, pipe: Connection) -> None:
     """A side's process: answer each "round" with its timing, and the closing "peak" with its memory."""
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Standard output is for the results alone.
     # Baselines get dsprobe's allocator settings too, or page faults would flatter it.
     with keeping_freed_memory(), side(bench) as take_round:
         pipe.send(None)
@@ -68,6 +65,4 @@ def _serve(side: Side, bench: Bench, pipe: Connection) -> None:
 def _peak_bytes() -> int:
     if uses_gpu():
         return torch.cuda.max_memory_allocated()
-    # psutil knows only the present size. The system's own peak is in bytes on macOS and in KiB on Linux.
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
+    return peak_memory()

@@ -10,8 +10,8 @@ from analysis.store.paths import DEFAULT_EXPERIMENT, ExperimentPaths, RunPaths, 
 from dsprobe.runs.lock import locked
 from dsprobe.runs.manifest import require_plain_name
 from dsprobe.runtime.console import say
-from dsprobe.runtime.devices import keeping_freed_memory
 from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.memory import keeping_freed_memory
 from dsprobe.runtime.ranks import Ranks
 from dsprobe.settings.options import RunOptions
 from dsprobe.settings.recipe import Recipe
@@ -46,7 +46,7 @@ def intervene(options: RunOptions, name: str, models: Sequence[str]) -> RunPaths
     with _held_by_first(
         run, ranks, f"intervene --name {name}", lambda: prepare_experiment(options, run, paths, models)
     ):
-        _probe(run, paths, ranks)
+        _probe(paths, ranks)
     return run
 
 
@@ -84,7 +84,7 @@ def study(options: RunOptions) -> str:
         tasks = _prepare_run(options, run, ranks.count, whole_study=True)
         _train(run, ranks)
         prepare_experiment(RunOptions(), run, main, models=())
-        _probe(run, main, ranks)
+        _probe(main, ranks)
         for series in tasks:
             _finetune(run, series, ranks)
         return write_report(run)
@@ -164,11 +164,11 @@ def _train(run: RunPaths, ranks: Ranks) -> None:
         train(run, ranks)
 
 
-def _probe(run: RunPaths, paths: ExperimentPaths, ranks: Ranks) -> None:
+def _probe(paths: ExperimentPaths, ranks: Ranks) -> None:
     from dsprobe.intervene.loop import probe_checkpoints
 
     with keeping_freed_memory():
-        probe_checkpoints(run, paths, ranks)
+        probe_checkpoints(paths, ranks)
 
 
 def _finetune(run: RunPaths, series: "FinetuneSeries", ranks: Ranks) -> None:

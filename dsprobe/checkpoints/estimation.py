@@ -29,6 +29,7 @@ def sampled_squares(
         norm = float(torch.nn.utils.get_total_norm(gradient))
         scale = min(clipping / (norm + 1e-6), 1.0) if clipping else 1.0
         torch._foreach_addcmul_(squares, gradient, gradient, value=scale**2)
+        del gradient  # before the next is made
     torch._foreach_div_(squares, count)
     return dict(zip(parameters, squares, strict=True))
 

@@ -13,10 +13,14 @@ from dsprobe.checkpoints.named import LoadedCheckpoint, NamedModel
 from dsprobe.checkpoints.ordering import ALONE, in_order
 from dsprobe.checkpoints.training_state import SavedOptimizer
 from dsprobe.corpus.tokenizer import Vocabulary
-from dsprobe.model.pretrained import embedding_rows, longest_input
+from dsprobe.model.architectures import weightless_model
+from dsprobe.model.pretrained import embedding_rows, longest_input, open_config
 from dsprobe.objectives.objective import Objective
 from dsprobe.runtime.console import progress, say
+from dsprobe.runtime.memory import require_memory
 from dsprobe.settings.recipe import MODELS_TOKENIZER, Recipe
+
+_FEWEST_BYTES_A_PARAMETER = 6 * 4  # the weights, a background's gradient, and an engine's four copies
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,7 @@ def inspect_models(names: Sequence[str], recipe: Recipe, begun: Collection[str] 
 def _open(named: NamedModel, recipe: Recipe) -> tuple[ProbedCheckpoint, LoadedCheckpoint]:
     """Its entry in the experiment's list, and the model itself."""
     step, wanted_state = named.step(), recipe.trials.optimizer_state
+    _require_memory_to_open(named)
     loaded = named.load(step or 0, with_optimizer=wanted_state in (None, "saved"))
     if loaded.saved:
         _require_no_other_adam(named, loaded.saved, recipe)
@@ -99,6 +104,15 @@ def _open(named: NamedModel, recipe: Recipe) -> tuple[ProbedCheckpoint, LoadedCh
         batch_size=named.training_batch_size(),
     )
     return checkpoint, loaded
+
+
+def _require_memory_to_open(named: NamedModel) -> None:
+    """A lower bound from its config, since the system would kill a process that loads too much."""
+    parameters = weightless_model(open_config(named.home), named.objective().model_class).num_parameters()
+    work = f"With its {parameters / 1e6:,.0f}M parameters, probing {named.name}"
+    require_memory(
+        _FEWEST_BYTES_A_PARAMETER * parameters, work, "Give a smaller model, or use a larger machine."
+    )
 
 
 def _tokenizer(named: NamedModel, recipe: Recipe) -> PreTrainedTokenizerBase:

@@ -15,7 +15,7 @@ from analysis.store.checkpoint import CheckpointRecord
 from analysis.store.paths import CHECKPOINT_RECORD
 from dsprobe.checkpoints import trainer, zero
 from dsprobe.checkpoints.own import load_checkpoint
-from dsprobe.checkpoints.training_state import SavedOptimizer, initial_state, tensors_sha256
+from dsprobe.checkpoints.training_state import SavedOptimizer, TrainingState, tensors_sha256, zero_moments
 from dsprobe.model.architectures import drawing_weights
 from dsprobe.model.pretrained import open_config, open_model
 from dsprobe.objectives.catalogue import objective_of_model, objective_of_recipe
@@ -42,8 +42,10 @@ class LoadedCheckpoint:
         return tensors_sha256(dict(self.model.named_parameters()))
 
     def optimizer(self, step: int) -> SavedOptimizer:
-        """The saved one, or else a fresh Adam with the recipe's settings."""
-        return self.saved or SavedOptimizer(replace(initial_state(self.model), step=step), settings={})
+        """The saved one, or else a fresh Adam with the recipe's settings. It holds no weights."""
+        if self.saved:
+            return replace(self.saved, state=replace(self.saved.state, weights={}))
+        return SavedOptimizer(TrainingState({}, zero_moments(self.model), step, adam_step=0), settings={})
 
     def tensors_sha256(self) -> str:
         """What a named model is known by, whatever its files' format: its weights and any moments."""

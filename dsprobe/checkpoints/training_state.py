@@ -36,9 +36,14 @@ class SavedOptimizer:
 def initial_state(model: nn.Module) -> TrainingState:
     """Take this before the engine starts, which in fp16 would round the weights."""
     weights = {name: parameter.detach().clone() for name, parameter in trained_parameters(model).items()}
+    return TrainingState(weights, zero_moments(model), step=0, adam_step=0)
+
+
+def zero_moments(model: nn.Module) -> dict[str, dict[str, Tensor]]:
+    """They take no memory."""
     zero = torch.zeros(())
-    zeros = {name: zero.expand_as(weight) for name, weight in weights.items()}
-    return TrainingState(weights, dict.fromkeys(ADAM_MOMENTS, zeros), step=0, adam_step=0)
+    zeros = {name: zero.expand_as(parameter) for name, parameter in trained_parameters(model).items()}
+    return dict.fromkeys(ADAM_MOMENTS, zeros)
 
 
 def tensors_sha256(tensors: Mapping[str, Tensor]) -> str:

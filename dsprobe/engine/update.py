@@ -13,6 +13,7 @@ from dsprobe.engine.config import Config
 from dsprobe.engine.library import deepspeed
 from dsprobe.model.parameters import decay_groups, trained_parameters
 from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.memory import return_freed_memory
 
 # Computes one micro-batch's part of the whole batch's loss.
 LossShare = Callable[[], Tensor]
@@ -119,10 +120,16 @@ def _reusing_flat_gradients() -> Callable[[Sequence[Tensor], int], Tensor]:
 
     def flatten(gradients: Sequence[Tensor], size: int) -> Tensor:
         nonlocal block
-        if len(block) < size or block.dtype != gradients[0].dtype:
+        is_new = len(block) < size or block.dtype != gradients[0].dtype
+        if is_new:
             block = gradients[0].new_empty(size)
         places = block[:size].split([each.numel() for each in gradients])
-        torch._foreach_copy_(places, [each.reshape(-1) for each in gradients])
+        if is_new and block.is_cpu:  # Its pages are taken as they are written, so each gradient makes way.
+            for place, gradient in zip(places, gradients, strict=True):
+                gradient.data = place.view_as(gradient).copy_(gradient)
+                return_freed_memory()
+        else:
+            torch._foreach_copy_(places, [each.reshape(-1) for each in gradients])
         return block[:size]
 
     return flatten

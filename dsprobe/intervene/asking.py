@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,13 @@ from analysis.wording.worded import WordedItem
 from dsprobe.checkpoints.estimation import smoothed_squares, with_second_moment
 from dsprobe.checkpoints.inspection import OpenedModel, open_checked
 from dsprobe.checkpoints.training_state import TrainingState
-from dsprobe.engine.config import probing_config
-from dsprobe.engine.update import start_engine
 from dsprobe.inputs.cache import BoundedCache
 from dsprobe.intervene.cached import Tensors, cached_corpus, cached_tensors
 from dsprobe.intervene.encoding import EncodedTrial, TrialEncoder
 from dsprobe.intervene.experiment import collateral_text, require_background
 from dsprobe.intervene.plan import Trial
+from dsprobe.intervene.prior_scores import PriorBatches
+from dsprobe.intervene.runners import Runners
 from dsprobe.intervene.targets import FREE_FOR_MODELS
 from dsprobe.intervene.trial import Background, TrialRunner
 from dsprobe.intervene.unembedded import require_embedded_tokens
@@ -31,6 +32,7 @@ from dsprobe.objectives.sampling import BatchSampler
 from dsprobe.questions import checks
 from dsprobe.questions.encoder import SentenceEncoder
 from dsprobe.runtime.console import Advance, progress, say
+from dsprobe.runtime.devices import device
 from dsprobe.runtime.errors import UserError
 from dsprobe.runtime.ranks import lone_rank
 from dsprobe.settings.options import RunOptions
@@ -75,7 +77,7 @@ def ask(model: str, item: WordedItem, probes: Sequence[str], options: RunOptions
         require_embedded_tokens(trials, sampler, embedded)
     with progress("Asking", backgrounds) as advance:
         work = _CachedTrials(opened, recipe, sampler, cache, advance)
-        priors, effects, collateral = zip(*work.by_background(trials, encoder.nominal_targets()), strict=True)
+        priors, effects, collateral = zip(*work.by_background(trials, encoder), strict=True)
 
     intervals = [independent_interval(of_probe) for of_probe in np.transpose(effects)]
     rows = [
@@ -114,28 +116,33 @@ class _CachedTrials:
         )
 
     def by_background(
-        self, trials: Sequence[EncodedTrial], nominal_targets: int
+        self, trials: Sequence[EncodedTrial], encoder: TrialEncoder
     ) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
         """For each background: the priors and the net PMI, both (probes,), and the collateral loss."""
         opened, settings = self._opened, self._settings
-        saved = opened.loaded.optimizer(opened.checkpoint.step or 0)
-        training = self._recipe.training.model_copy(update=saved.settings)
+        model, optimizer = (
+            opened.loaded.model.to(device()),
+            opened.loaded.optimizer(opened.checkpoint.step or 0),
+        )
         numbers = sorted({each.trial.background for each in trials})
         drawn = len(numbers) * self._background_rows, settings.estimation_batches * self._estimation_rows
         undrawn = collateral_text(built_in(FREE), settings, self._sampler, *drawn)
         other_text = undrawn.batch if undrawn else None
 
         torch.set_float32_matmul_precision("highest")  # TF32's rounding is of the order of the effect.
-        config = probing_config(training, settings.learning_rate[0])
-        with lone_rank(), start_engine(opened.loaded.model, config, saved.decays) as engine:
-            state = saved.state
-            if opened.checkpoint.optimizer_state == "estimated":
-                state = self._estimated(state, engine.model, training.clipping)
-            runner = TrialRunner(engine, opened.objective, state, settings.seed, other_text=other_text)
-            del state, saved  # The runner has its own copy.
+        training = self._recipe.training
+        if opened.checkpoint.optimizer_state == "estimated":
+            optimizer = replace(optimizer, state=self._estimated(optimizer.state, model, training.clipping))
+        runners = Runners(
+            opened.objective, training, settings, PriorBatches(trials, encoder.sentences), other_text
+        )
+        with lone_rank(), runners.at(model, optimizer) as runner:
+            del optimizer  # The runner has its own copy.
             for number in numbers:
                 its_trials = [each for each in trials if each.trial.background == number]
-                scores = list(runner.run(its_trials, self._background(runner, number, nominal_targets)))
+                scores = list(
+                    runner.run(its_trials, self._background(runner, number, encoder.nominal_targets()))
+                )
                 effects = [
                     posterior.logp - each.sham.logp
                     for each in scores

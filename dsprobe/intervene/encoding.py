@@ -23,6 +23,7 @@ from dsprobe.settings.recipe import TrialSettings
 @dataclass(frozen=True)
 class Statements:
     columns: list[dict[str, Any]]  # for each that is scored, its columns in the observations
+    clozes: Sequence[Cloze]
     scoring: ScoringBatch
 
 
@@ -65,7 +66,7 @@ class TrialEncoder:
     def _encode_statements(self, trial: Trial) -> Statements:
         columns, clozes = zip(*self._statements(trial), strict=True)
         return Statements(
-            list(columns), self.sentences.objective.scoring_batch(clozes, self.sentences.tokenizer)
+            list(columns), clozes, self.sentences.objective.scoring_batch(clozes, self.sentences.tokenizer)
         )
 
     def nominal_targets(self) -> int:

@@ -15,16 +15,18 @@ from dsprobe.runtime.console import Advance
 class StateEstimator:
     """Keeps its running mean from one checkpoint to the next. After a stop it builds the same one again."""
 
-    def __init__(self, experiment: Experiment, series: CheckpointSeries, advance: Advance) -> None:
-        self._experiment, self._series, self._advance = experiment, series, advance
+    def __init__(self, experiment: Experiment, series: CheckpointSeries) -> None:
+        self._experiment, self._series = experiment, series
         self._training = series.recipe.training
         self._running: RunningSquares | None = None
 
-    def estimate(self, step: int, model: Any, fresh: TrainingState) -> TrainingState:
+    def estimate(self, step: int, model: Any, fresh: TrainingState, advance: Advance) -> TrainingState:
         """`model` has the weights of the checkpoint at `step`."""
         objective, clipping = self._series.sampler.objective, self._training.clipping
         if self._experiment.estimator == "sampled":
-            return with_second_moment(fresh, sampled_squares(model, objective, self._batches(step), clipping))
+            return with_second_moment(
+                fresh, sampled_squares(model, objective, self._batches(step, advance), clipping)
+            )
 
         remembered = self._remembered(step)
         running = self._running if self._running and self._running.step in remembered else None
@@ -33,13 +35,13 @@ class StateEstimator:
             if running and each <= running.step:
                 continue
             its_model = model if each == step else self._series.load(each).model.to(model.device)
-            squares = smoothed_squares(its_model, objective, self._batches(each), clipping)
+            squares = smoothed_squares(its_model, objective, self._batches(each, advance), clipping)
             if running:
                 running = running.continued(each, squares, self._training.betas[1])
             else:
                 running = RunningSquares.starting(each, squares)
         assert running
-        if step < max(self._series.checkpoints):
+        if any(step in self._remembered(later) for later in self._series.checkpoints if later > step):
             self._running = running
         return with_second_moment(fresh, running.mean)
 
@@ -48,6 +50,15 @@ class StateEstimator:
         estimated = [step for step in steps if self._series.checkpoints[step].optimizer_state == "estimated"]
         visited = {each for step in estimated for each in self._remembered(step)}
         return self._experiment.settings.estimation_batches * sum(map(self._batch_size, visited))
+
+    def copies_kept(self, steps: Sequence[int]) -> int:
+        """For a forecast: the most tensors of the model's size that Adam's state takes at any of `steps`."""
+        states = {self._series.checkpoints[step].optimizer_state for step in steps}
+        if "estimated" in states and any(
+            len(self._remembered(step)) > 1 for step in self._series.checkpoints
+        ):
+            return 3  # with the two of a running mean
+        return 2 if "saved" in states else int("estimated" in states)
 
     def most_rows_drawn(self) -> int:
         """By any one checkpoint. All draw their rows in the same order."""
@@ -69,8 +80,8 @@ class StateEstimator:
         known = self._experiment.settings.estimation_batch_size or self._series.checkpoints[step].batch_size
         return known or self._experiment.batch_size
 
-    def _batches(self, step: int) -> Iterator[Batch]:
+    def _batches(self, step: int, advance: Advance) -> Iterator[Batch]:
         settings = self._experiment.settings
         for number in range(settings.estimation_batches):
-            self._advance(0, f"estimating Adam's state, batch {number + 1} of {settings.estimation_batches}")
+            advance(0, f"estimating Adam's state, batch {number + 1} of {settings.estimation_batches}")
             yield self._series.sampler.estimation_batch(settings.seed, number, self._batch_size(step))

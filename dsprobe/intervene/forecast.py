@@ -1,4 +1,4 @@
-"""How long the work will take and how much memory, from a rehearsal of each of its parts."""
+"""How long the work will take, from a rehearsal of each of its parts."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -9,13 +9,15 @@ from typing import Any
 import torch
 
 from dsprobe.checkpoints.series import CheckpointSeries
+from dsprobe.engine.trial_updates import EngineUpdates
 from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.estimator import StateEstimator
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.schedule import scored_updates
 from dsprobe.intervene.trial import TrialRunner
 from dsprobe.objectives.gradients import rows_at_once
-from dsprobe.runtime.devices import peak_memory, uses_gpu
+from dsprobe.runtime.devices import uses_gpu
+from dsprobe.runtime.memory import describe_memory
 
 # The trials that are left, by step and then by part.
 Work = Mapping[int, Mapping[int, Sequence[EncodedTrial]]]
@@ -30,9 +32,9 @@ class Seconds:
     of_backgrounds: float
 
 
-def describe_forecast(seconds: Seconds) -> str:
-    memory = f"{peak_memory() / 1e9:.1f} GB of {'GPU ' if uses_gpu() else ''}memory"
-    return f"This will take about {timedelta(seconds=round(sum(astuple(seconds))))}, and {memory}."
+def describe_forecast(seconds: Seconds, peak_bytes: int) -> str:
+    duration = timedelta(seconds=round(sum(astuple(seconds))))
+    return f"This will take about {duration}, and {describe_memory(peak_bytes)}."
 
 
 def forecast(
@@ -48,7 +50,7 @@ def forecast(
     background = runner.background(0, sample, nominal_targets=1)
 
     def update() -> None:
-        with runner.updated(background, premises):
+        with runner.explaining_divergence(), runner.updates.updated(runner.gradient(background, premises)):
             pass
 
     premises = next(iter(typical.premises.values()))
@@ -57,17 +59,23 @@ def forecast(
     seconds_a_prompt = _timed(lambda: list(map(runner.score, typical.all_statements))) / _prompts(typical)
     seconds_a_row = _timed(lambda: runner.background(0, sample, nominal_targets=1)) / len(sample)
 
-    # A trial is scored before any update, and at each scored one after the sham, each arm and its parts.
+    # Each of a trial's repeats pays its share of the priors. At each scored update it is scored after the
+    # sham, each arm and its parts.
     settings, arms = experiment.settings, sum(len(trial.injections) for trial in trials)
     scored, scorings = len(scored_updates(settings)), 1 + len(runner.parts)
-    prompts = sum((1 + scored * (1 + scorings * len(trial.injections))) * _prompts(trial) for trial in trials)
+    prompts = sum(
+        (1 / settings.repeats + scored * (1 + scorings * len(trial.injections))) * _prompts(trial)
+        for trial in trials
+    )
     if settings.updates == 1:  # A part has one sham, and a background's gradient serves all its trials.
         an_arm = seconds_an_update + seconds_of_other_text
         a_background = seconds_a_row * (experiment.batch_size - settings.premises)
         shams = sum(map(len, work.values()))
     else:
-        with runner.rolling_back():
-            seconds_a_step = _timed(lambda: runner.step(background, None, trial=0))
+        with runner.updates.updated(runner.gradient(background)):  # The steps after the first undo nothing.
+            updates = runner.updates
+            assert isinstance(updates, EngineUpdates)
+            seconds_a_step = _timed(lambda: updates.step(runner.gradient(background)))
         an_update = seconds_a_step + seconds_a_row * experiment.batch_size
         an_arm = an_update * scored_updates(settings)[-1] + seconds_of_other_text * scored
         a_background, shams = 0.0, _backgrounds(work)

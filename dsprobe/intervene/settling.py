@@ -124,8 +124,9 @@ def _sha256(name: str) -> str | None:
 
 
 def _defining(facts: FactSettings, trials: TrialSettings) -> dict[str, Any]:
-    """Further checkpoints may be probed at any time."""
-    return {"facts": facts.model_dump(exclude=_FILES), "trials": trials.model_dump(exclude={"checkpoints"})}
+    """Further checkpoints may be probed at any time, and either way of making an update gives the same."""
+    free = {"checkpoints", "through_engine"}
+    return {"facts": facts.model_dump(exclude=_FILES), "trials": trials.model_dump(exclude=free)}
 
 
 def _defining_of_models(

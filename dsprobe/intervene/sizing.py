@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -18,6 +19,10 @@ from analysis.stats.planning import Pilot, Size
 from analysis.store.columns import FEWEST_CLASSES
 from analysis.store.paths import ExperimentPaths
 from dsprobe.runtime.errors import UserError, suggest
+from dsprobe.runtime.memory import keeping_freed_memory
+
+if TYPE_CHECKING:
+    from dsprobe.intervene.forecast import Seconds
 
 _MOST_GROWTH = 1000  # times the pilot's
 _MOST_REPEATS = 20  # in a search for the quickest
@@ -72,9 +77,7 @@ def plan_size(paths: ExperimentPaths, width: float, contrast: str | None) -> Ite
         yield f"Its interval is {size_in_prose(effect['high'] - effect['low'])} wide, which is narrow enough."
         return
 
-    from dsprobe.intervene.loop import rehearse  # It takes seconds to import, which a refusal need not wait.
-
-    seconds = rehearse(paths)
+    seconds = _rehearsed(paths)
 
     def duration(size: Size) -> float:
         backgrounds = size.backgrounds / pilot.size.backgrounds
@@ -87,6 +90,20 @@ def plan_size(paths: ExperimentPaths, width: float, contrast: str | None) -> Ite
         "\nFurther groups are taken to be like the pilot's, with objects of their own. The settings are "
         "facts.sample, trials.repeats and trials.backgrounds. A small pilot's plan is rough."
     )
+
+
+def _rehearsed(paths: ExperimentPaths) -> "Seconds":
+    """How long all of the pilot would take here. Importing this takes seconds, which a refusal is spared."""
+    from dsprobe.intervene.probing import Probing
+    from dsprobe.runtime.ranks import lone_rank
+
+    probing = Probing(paths)
+    if not probing.steps:
+        raise UserError(f"The checkpoints of {paths.run.root} have gone. Restore one, to time the work with.")
+    parts = dict(enumerate(probing.parts))
+    with keeping_freed_memory(), lone_rank():
+        seconds, _ = probing.rehearse(dict.fromkeys(probing.steps, parts))
+    return seconds
 
 
 def _chosen(results: ExperimentResults, contrast: str | None) -> Quantity:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from analysis.designs.design import UNTAUGHT
+from dsprobe.engine.trial_updates import EngineUpdates
 from dsprobe.intervene.encoding import EncodedTrial
 from dsprobe.intervene.experiment import Experiment
 from dsprobe.intervene.observations import trial_rows
@@ -42,18 +43,21 @@ class Trajectories:
         runner, first = self.runner, trials[0].trial
         if finished := self.unfinished.find(first.number, arm, rate):
             return finished
-        runner.set_rate(rate)
+        updates = runner.updates
+        assert isinstance(updates, EngineUpdates)
+        updates.set_rate(rate)
         injections: Mapping[int, Batch] = trials[0].injections[arm] if arm else {}
         scored = scored_updates(self.experiment.settings)
         readings: list[Readings] = [{} for _ in trials]
-        with runner.rolling_back():
+        with runner.explaining_divergence(), updates.rolling_back():
             for update in range(1, scored[-1] + 1):
                 background = runner.background(
                     first.background, *self._text(first.background, update), update
                 )
-                runner.step(background, injections.get(update), first.number, update)
+                updates.step(runner.gradient(background, injections.get(update), first.number, update))
+                del background  # before the next is made
                 if update in scored:
-                    loss = runner.loss_on_other_text()
+                    loss = float(runner.loss_on_other_text())
                     for of_trial, encoded in zip(readings, trials, strict=True):
                         of_trial[update] = Reading(list(map(runner.score, encoded.all_statements)), loss)
                 self.advance(1, f"trial {first.number}, {arm or 'sham'}, update {update}")
@@ -77,7 +81,7 @@ class Trajectories:
         self, encoded: EncodedTrial, shams: Readings, by_arm: Mapping[str, Readings]
     ) -> Iterator[dict[str, Any]]:
         for place, statements in enumerate(encoded.all_statements):
-            prior, ending = self.runner.score(statements), "" if statements is encoded.asked else UNTAUGHT
+            prior, ending = self.runner.prior(statements), "" if statements is encoded.asked else UNTAUGHT
             for update, sham in shams.items():
                 for arm, readings in by_arm.items():
                     reading, name = readings[update], arm + ending

@@ -34,31 +34,34 @@ def encode(bert: BertModel, batch: Rows, is_read: np.ndarray, dropout: Dropout |
     is_token = batch.is_token
 
     # From here on the rows are packed end to end: `hidden` is (tokens, hidden size).
-    _, positions = is_token.nonzero()
-    embeddings = bert.embeddings
-    hidden = (
-        embeddings.word_embeddings(to_device(batch.tokens[is_token], device))
-        + embeddings.token_type_embeddings(to_device(batch.segments[is_token], device))
-        + embeddings.position_embeddings(to_device(positions, device))
-    )
-    hidden = drop(embeddings.LayerNorm(hidden))
+    hidden = drop(embed(bert, batch.tokens[is_token], batch.segments[is_token], is_token.nonzero()[1]))
 
     *inner_layers, last_layer = bert.encoder.layer
     attention_dropout = config.attention_probs_dropout_prob
     attend = plan_attention(batch.lengths, batch.lengths, dropout, attention_dropout, device)
     for layer in inner_layers:
-        hidden = _layer(layer, hidden, hidden, attend, drop)
+        hidden = encoder_layer(layer, hidden, hidden, attend, drop)
 
     # In the last layer only the positions that are read need to be queries.
     attend = plan_attention(read_counts, batch.lengths, dropout, attention_dropout, device)
     read = hidden.index_select(0, to_device(np.flatnonzero(is_read[is_token]), device))
-    hidden = _layer(last_layer, read, hidden, attend, drop)
+    hidden = encoder_layer(last_layer, read, hidden, attend, drop)
 
     original_rows = order.repeat(read_counts)
     return hidden.index_select(0, to_device(original_rows.argsort(kind="stable"), device))
 
 
-def _layer(
+def embed(bert: BertModel, tokens: np.ndarray, segments: np.ndarray, positions: np.ndarray) -> Tensor:
+    """Each is (tokens,). Returns (tokens, hidden size), before dropout."""
+    embeddings, device = bert.embeddings, bert.device
+    return embeddings.LayerNorm(
+        embeddings.word_embeddings(to_device(tokens, device))
+        + embeddings.token_type_embeddings(to_device(segments, device))
+        + embeddings.position_embeddings(to_device(positions, device))
+    )
+
+
+def encoder_layer(
     layer: BertLayer, hidden: Tensor, context: Tensor, attend: Attend, drop: Callable[[Tensor], Tensor]
 ) -> Tensor:
     """One layer, in which `hidden` (queries, hidden size) attends to `context` (keys, hidden size).

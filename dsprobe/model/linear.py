@@ -52,6 +52,8 @@ def _is_amd_with_avx512() -> bool:
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`: inputs (..., in), weight (out, in) and bias (out,) give (..., out)."""
+    if torch.compiler.is_compiling():  # The compiler chooses its own routines.
+        return functional.linear(inputs, weight, bias)
     multiplications = inputs.numel() * len(weight)
     is_worth_it = inputs.is_cpu and multiplications >= _FEWEST_TERMS and prefers_onednn()
     if is_worth_it and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):

@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import BertForPreTraining
 
 from dsprobe.model.bert import has_fast_pass
+from dsprobe.model.compiled import encode_compiled, has_compiled_pass
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.encoder import encode, to_device
 from dsprobe.model.linear import apply_linear
@@ -18,8 +19,14 @@ from dsprobe.model.stock import stock_word_logits
 def word_logits(model: Any, rows: Rows, is_read: np.ndarray, dropout: Dropout | None = None) -> Tensor:
     """(positions, vocabulary) where `is_read`. This is the seam between BERT and other architectures."""
     if has_fast_pass(model.config):
-        return _word_head(model, encode(model.bert, rows, is_read, dropout))
+        return _word_head(model, _encode(model, rows, is_read, dropout))
     return stock_word_logits(model, rows, is_read, dropout)
+
+
+def _encode(model: BertForPreTraining, rows: Rows, is_read: np.ndarray, dropout: Dropout | None) -> Tensor:
+    if dropout and has_compiled_pass(model.bert):
+        return encode_compiled(model.bert, rows, is_read, dropout)
+    return encode(model.bert, rows, is_read, dropout)
 
 
 def _word_head(model: BertForPreTraining, hidden: Tensor) -> Tensor:
@@ -32,7 +39,7 @@ def word_and_order_logits(
     """(targets, vocabulary) and (pairs, 2), from one pass. A pair's order is read at its first token."""
     is_read = is_target.copy()
     is_read[:, 0] = is_pair
-    hidden = encode(model.bert, rows, is_read, dropout)
+    hidden = _encode(model, rows, is_read, dropout)
     at_targets = hidden.index_select(0, to_device(np.flatnonzero(is_target[is_read]), model.device))
     at_starts = hidden.index_select(0, to_device(np.flatnonzero(~is_target[is_read]), model.device))
     pooled = torch.tanh(model.bert.pooler.dense(at_starts))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dsprobe.model.encoder import to_device
 from dsprobe.model.logits import word_logits
@@ -28,18 +29,29 @@ class Scores:
     rank: np.ndarray  # (statements,), from 1; NaN for an object of several pieces
 
 
-@torch.no_grad()
 def score(model: Any, batch: ScoringBatch) -> Scores:
     """Over the whole vocabulary, without dropout. Ties take the mid-rank."""
-    logits = word_logits(model, batch.prompts, batch.is_read)
-    prompt, token = to_device(batch.prompt, model.device), to_device(batch.token, model.device)
+    return fetch_scores(score_pieces(model, batch), batch)
+
+
+@torch.no_grad()
+def score_pieces(model: Any, batch: ScoringBatch) -> Tensor:
+    return read_pieces(word_logits(model, batch.prompts, batch.is_read), batch)
+
+
+def read_pieces(logits: Tensor, batch: ScoringBatch) -> Tensor:
+    """From (prompts, vocabulary), each piece's log-probability and rank: (2, pieces), left on the device."""
+    prompt, token = to_device(batch.prompt, logits.device), to_device(batch.token, logits.device)
     chosen = logits[prompt, token]
     logp = chosen.double() - logits.logsumexp(dim=1)[prompt].double()
     # Signs count each token above as 1, each below as -1 and each tie as 0, in one pass.
     above_less_below = logits.index_select(0, prompt).sub_(chosen[:, None]).sign_().sum(dim=1)
     rank = (above_less_below.double() + logits.shape[1] + 1) / 2
-    piece_logp, piece_rank = torch.stack([logp, rank]).cpu().numpy()
+    return torch.stack([logp, rank])
 
+
+def fetch_scores(pieces: Tensor, batch: ScoringBatch) -> Scores:
+    piece_logp, piece_rank = pieces.cpu().numpy()
     is_one_piece = np.bincount(batch.statement) == 1
     return Scores(
         logp=np.bincount(batch.statement, weights=piece_logp),

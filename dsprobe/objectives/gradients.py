@@ -1,5 +1,8 @@
 """A batch's gradient, taken outside the engine so that it can be used again."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,10 +23,27 @@ def batch_gradient(
     model: Any, objective: Objective, batch: Batch, global_target_count: int, *dropout_key: int | str
 ) -> list[Tensor]:
     """A tensor for each trained parameter. The words' loss is divided by `global_target_count`."""
-    parameters = list(trained_parameters(model).values())
-    total = [torch.zeros_like(parameter) for parameter in parameters]
+    total = [torch.zeros_like(parameter) for parameter in trained_parameters(model).values()]
     for number, rows in enumerate(batch.split(rows_at_once(model))):
         losses = objective.text_losses(model, rows, Dropout(*dropout_key, number))
         share = losses.share(global_target_count, global_pair_count=len(batch))
-        torch._foreach_add_(total, torch.autograd.grad(share, parameters, materialize_grads=True))
+        add_gradient(share, model, total)
     return total
+
+
+def add_gradient(loss: Tensor, model: Any, total: Sequence[Tensor]) -> None:
+    """Add the loss's gradient to `total`, which has a tensor for each trained parameter."""
+    parameters = list(trained_parameters(model).values())
+    if not loss.is_cpu:  # There memory is cheaper than a launch for each tensor.
+        torch._foreach_add_(list(total), torch.autograd.grad(loss, parameters, materialize_grads=True))
+        return
+
+    def add_and_free(sum_so_far: Tensor, gradient: Tensor) -> Tensor:
+        """As soon as it is made, so that there is never a second tensor for every parameter."""
+        sum_so_far.add_(gradient)
+        return gradient.new_zeros(()).expand_as(gradient)
+
+    with ExitStack() as hooks:
+        for parameter, sum_so_far in zip(parameters, total, strict=True):
+            hooks.enter_context(parameter.register_hook(partial(add_and_free, sum_so_far)))
+        torch.autograd.grad(loss, parameters, allow_unused=True)

@@ -17,9 +17,10 @@ from dsprobe.checkpoints.own import load_checkpoint, save_checkpoint
 from dsprobe.checkpoints.training_state import initial_state
 from dsprobe.corpus.corpus import Corpus
 from dsprobe.engine.config import MICRO_BATCH, Config, resolve
-from dsprobe.engine.hardware import describe, fit_to_machine
+from dsprobe.engine.hardware import describe, fit_to_machine, slow_choices
 from dsprobe.engine.state import load_state, read_state
 from dsprobe.engine.update import Engine, start_engine
+from dsprobe.model.compiled import use_compiled_pass
 from dsprobe.model.dropout import Dropout
 from dsprobe.model.parameters import untrained_tensors
 from dsprobe.objectives.batches import Batch
@@ -60,6 +61,8 @@ def train(run: RunPaths, ranks: Ranks) -> None:
         model = starting_model(model_config(run, recipe, corpus.tokenizer), recipe)
         state, running = initial_state(model), RunningLosses()
     sampler, untrained = BatchSampler(corpus, objective_of_recipe(recipe)), untrained_tensors(model)
+    if recipe.engine.compile:
+        use_compiled_pass(model.bert)
     with ranks.process_group(), start_engine(model, config) as engine:
         load_state(engine, state)
         done = state.step
@@ -188,8 +191,11 @@ class _Training:
         say(
             f"{'Resuming at' if step else 'Starting from'} step {step:,} on {count} x {start.device}: "
             f"{start.precision}, ZeRO-{config['zero_optimization']['stage']}, {start.optimizer}"
+            + (", compiled" if self.recipe.engine.compile else "")
             + (f" (in place of {replaced}; --set engine.fallback=false insists)." if replaced else ".")
         )
+        for remark in slow_choices(config, self.recipe.training):
+            say(remark)
 
 
 def _require_progress(metrics: dict[str, Any], config: Config) -> None:

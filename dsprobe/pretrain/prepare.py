@@ -16,6 +16,7 @@ from dsprobe.corpus.sources import Source, find_sources, is_available, sample_te
 from dsprobe.corpus.store import TOKENIZER, TokenStore
 from dsprobe.corpus.tokenizer import count_tokenizer, open_tokenizer
 from dsprobe.engine.config import Config, default_config_path, read_config, resolve, with_written_values
+from dsprobe.model.bert import has_fast_pass
 from dsprobe.model.pretrained import longest_input
 from dsprobe.objectives.catalogue import objective_of_recipe
 from dsprobe.pretrain.model_settings import with_model_settled
@@ -76,6 +77,8 @@ def plan_pretraining(
     require_fit(shapes, recipe, tokenizer)
     if with_finetuning and recipe.finetune.tasks and objective_of_recipe(recipe).is_causal:
         raise UserError("A causal model has no head for fine-tuning. Use --set 'finetune.tasks=[]'.")
+    if recipe.engine.compile and not has_fast_pass(of_model):
+        raise UserError("Only BERT has a compiled training step. Leave engine.compile out.")
     sizes = shapes.num_parameters(), longest_input(shapes)
     plan = PretrainingPlan(run, recipe, config, sources, tokenizer, *sizes, stored, with_finetuning)
     _require_disk_space(plan)

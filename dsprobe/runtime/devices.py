@@ -1,17 +1,8 @@
-"""Cores, memory and the GPU."""
+"""Cores and the GPU."""
 
-import ctypes
-import gc
 import os
-import platform
-import resource
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import psutil
-
-# The numbers of two options of glibc's mallopt.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def usable_cores() -> int:
@@ -22,10 +13,13 @@ def usable_cores() -> int:
     return psutil.cpu_count() or 1
 
 
+def local_processes() -> int:
+    """How many a launcher started on this machine."""
+    return int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1)
+
+
 def share_of_cores() -> int:
-    """The cores for each of the processes that a launcher started on this machine."""
-    processes = int(os.environ.get("LOCAL_SIZE") or os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    return max(usable_cores() // processes, 1)
+    return max(usable_cores() // local_processes(), 1)
 
 
 def uses_gpu() -> bool:
@@ -45,27 +39,3 @@ def device_name() -> str:
     import torch
 
     return torch.cuda.get_device_name() if uses_gpu() else "CPU"
-
-
-def peak_memory() -> int:
-    """The most bytes that this process has held so far, on the device that it computes on."""
-    import torch
-
-    if uses_gpu():
-        return torch.cuda.max_memory_reserved()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if platform.system() == "Darwin" else 1024)
-
-
-@contextmanager
-def keeping_freed_memory() -> Iterator[None]:
-    """Have glibc reuse large blocks. By default it unmaps each, and every step pays for fresh pages."""
-    libc = ctypes.CDLL("libc.so.6") if platform.libc_ver()[0] == "glibc" else None
-    if libc:
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-    try:
-        yield
-    finally:
-        gc.collect()  # An engine's tensors sit in reference cycles.
-        if libc:
-            libc.malloc_trim(0)

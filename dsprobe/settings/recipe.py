@@ -131,6 +131,7 @@ class TrainingSettings(_Section):
 
 class EngineSettings(_Section):
     fallback: bool = True
+    compile: bool = False  # BERT's training step
 
 
 class FactSettings(_Section):
@@ -166,7 +167,13 @@ class TrialSettings(_Section):
     updates: PositiveInt = 1  # More make each arm a trajectory.
     inject_at: Annotated[_Updates, Field(min_length=1)] = (1,)
     score_at: _Updates = ()  # by default log-spaced after each injection
+    through_engine: bool = False  # Otherwise only the first arm of a checkpoint steps DeepSpeed's engine.
     seed: NonNegativeInt = 0
+
+    @property
+    def steps_the_engine(self) -> bool:
+        """Only a single update has a closed form."""
+        return self.through_engine or self.updates > 1
 
 
 class TrendSettings(_Section):

@@ -125,15 +125,15 @@ def test_the_first_update_is_the_single_one(followed):
 
 @pytest.mark.slow
 def test_a_killed_experiment_loses_one_trajectory_at_most(followed, tmp_path, monkeypatch):
-    run, steps, real_step = shutil.copytree(followed, tmp_path / "run"), [], TrialRunner.step
+    run, steps, real_step = shutil.copytree(followed, tmp_path / "run"), [], TrialRunner.gradient
 
-    def counted_step(runner, background, premises, trial, update=1):
+    def counted_step(runner, background, premises=None, trial=0, update=1):
         steps.append(update)
         if steps.count(3) == 7 and update == 3:
             raise SystemExit("killed")
-        real_step(runner, background, premises, trial, update)
+        return real_step(runner, background, premises, trial, update)
 
-    monkeypatch.setattr(TrialRunner, "step", counted_step)
+    monkeypatch.setattr(TrialRunner, "gradient", counted_step)
     assert dsprobe("intervene", "--run", run, "--name", "again", "--set", "trials.updates=4") == "killed"
     succeeds("verify", run)
     succeeds("intervene", "--run", run, "--name", "again")

@@ -1,26 +1,11 @@
-import copy
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
 import torch
 from torch.nn.functional import cross_entropy
-from transformers import AutoTokenizer, BertForPreTraining
+from transformers import AutoTokenizer
 
-from analysis.store.paths import RunPaths
-from dsprobe.checkpoints.own import load_checkpoint
-from dsprobe.engine.config import probing_config
-from dsprobe.engine.state import read_state
-from dsprobe.engine.update import Engine, start_engine
-from dsprobe.intervene.experiment import Experiment
-from dsprobe.intervene.trial import TrialRunner
-from dsprobe.objectives.pairs import PAIRS
-from dsprobe.runs.manifest import stored_recipe
-from dsprobe.runtime.errors import UserError
-from dsprobe.runtime.ranks import lone_rank
-from dsprobe.settings.recipe import TrainingSettings
 from tests.reference import open_sampler, step_on, stock_inputs, stock_model_and_adamw
 from tests.support import KINDS, checkpoint, observations, succeeds
 
@@ -122,101 +107,3 @@ def test_a_short_trial_keeps_the_nominal_denominator(run_copy):
         reference_scores(run_copy, 20, rows, teach, "short") for teach in ("background", "premises")
     )
     assert np.abs(rows["posterior_logp"] - posterior).max() < 0.01 * rms(posterior - sham)
-
-
-@dataclasses.dataclass
-class Bench:
-    """A trial runner on the tiny run with dropout switched on."""
-
-    engine: Engine
-    runner: TrialRunner
-    trials: list
-    saved: object
-    rows: object
-
-    def run(self, trial, number=0):
-        (scores,) = self.runner.run([trial], self.runner.background(number, self.rows, PREMISES))
-        return np.array(
-            [[each.logp, each.rank] for each in (scores.prior, scores.sham, *scores.posteriors.values())]
-        )
-
-    def assert_at_the_checkpoint(self):
-        state = read_state(self.engine)
-        found = (state.weights, state.moments, dict(self.engine.model.named_parameters()))
-        torch.testing.assert_close(
-            found,
-            (self.saved.weights, self.saved.moments, self.saved.weights),
-            rtol=0,
-            atol=0,
-            check_device=False,
-        )
-        assert state.adam_step == self.saved.adam_step
-
-
-@pytest.fixture
-def bench(tiny_run, request):
-    sampler, experiment = open_sampler(tiny_run), Experiment.read(RunPaths(tiny_run).experiment("main"))
-    scripts = list(
-        map(experiment.encoder(sampler, stored_recipe(RunPaths(tiny_run))).encode, experiment.trials)
-    )
-    model = BertForPreTraining.from_pretrained(
-        checkpoint(tiny_run, 0), hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1
-    )
-    saved = load_checkpoint(checkpoint(tiny_run, 20), 20)
-    with (
-        lone_rank(),
-        start_engine(model, probing_config(TrainingSettings(), getattr(request, "param", 1e-4))) as engine,
-    ):
-        runner = TrialRunner(engine, PAIRS, copy.deepcopy(saved), seed=0)
-        yield Bench(engine, runner, scripts, saved, sampler.background_batch(0, 0, 20))
-
-
-def test_trials_a_b_a_give_identical_as(bench):
-    a, b = bench.trials[:2]
-    first, between, again = bench.run(a), bench.run(b, number=1), bench.run(a)
-    assert np.array_equal(first, again)
-    assert not np.array_equal(first, between)
-    bench.assert_at_the_checkpoint()
-
-
-def test_dropout_is_keyed_by_background_and_by_trial(bench):
-    trial = bench.trials[0]
-    prior, sham, posterior, *_ = bench.run(trial)
-    other_prior, other_sham, *_ = bench.run(trial, number=1)
-    _, same_sham, other_posterior, *_ = bench.run(
-        dataclasses.replace(trial, trial=dataclasses.replace(trial.trial, number=99))
-    )
-    assert np.array_equal(prior, other_prior)
-    assert np.array_equal(sham, same_sham)
-    assert not np.array_equal(sham, other_sham)
-    assert not np.array_equal(posterior, other_posterior)
-
-
-@pytest.mark.parametrize("bench", [0.0], indirect=True)
-def test_an_update_at_rate_0_leaves_the_weights_identical(bench, monkeypatch):
-    unchanged = []
-    real_update = Engine.update
-
-    def watched_update(engine, shares):
-        applied = real_update(engine, shares)
-        weights = engine.model.named_parameters()
-        unchanged.append(
-            all(torch.equal(weight.cpu(), bench.saved.weights[name]) for name, weight in weights)
-        )
-        return applied
-
-    monkeypatch.setattr(Engine, "update", watched_update)
-    logp = bench.run(bench.trials[0])[:, 0]
-    assert unchanged == [True] * 5
-    assert np.abs(logp[1:] - logp[0]).max() < 1e-5
-
-
-def test_a_skipped_update_is_an_error_and_leaves_no_trace(bench):
-    trial = bench.trials[0]
-    before = bench.run(trial)
-    background = bench.runner.background(0, bench.rows, PREMISES)
-    background.gradient[0][5, 5] = float("nan")
-    with pytest.raises(UserError, match="the gradient was not finite"):
-        list(bench.runner.run([trial], background))
-    bench.assert_at_the_checkpoint()
-    assert np.array_equal(bench.run(trial), before)

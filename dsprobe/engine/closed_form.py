@@ -1,0 +1,142 @@
+"""One Adam update from fixed weights and moments, written beside them, so that nothing is rolled back."""
+
+import copy
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+from dsprobe.checkpoints.training_state import ADAM_MOMENTS, SavedOptimizer
+from dsprobe.engine.config import Config
+from dsprobe.engine.trial_updates import Gradient, NotFiniteError, engine_at_checkpoint, step_engine
+from dsprobe.model.flat import FlatLayout
+from dsprobe.model.parameters import decay_groups, trained_parameters
+from dsprobe.objectives.gradients import add_gradient
+from dsprobe.runtime.errors import UserError
+from dsprobe.runtime.memory import return_freed_memory
+
+AGREEMENT = 1e-3  # How far an update may lie from the engine's, as a share of its norm.
+
+# Elements at a time: few enough for a CPU's cache, and on a GPU enough for few kernels.
+_STRETCH_ON_A_CPU, _STRETCH_ON_A_GPU = 2**19, 2**25
+
+
+class Weights(NamedTuple):
+    """Room for a model's weights, as one vector and as views of it by name."""
+
+    flat: Tensor
+    views: dict[str, Tensor]
+
+
+class ClosedFormUpdates:
+    """`Updates` that need no engine, and never wait for the device. The model has to be on it already."""
+
+    def __init__(self, model: Any, config: Config, optimizer: SavedOptimizer) -> None:
+        self.model, self._config, self._adam = model, config, config["optimizer"]["params"]
+        self._rate, self._is_checked = self._adam["lr"], False
+        groups = decay_groups(model, optimizer.decays)
+        self.layout = layout = FlatLayout(model, [group["params"] for group in groups])
+        self._start = layout.flattened(trained_parameters(model), model.device)
+        layout.point_at(layout.views(self._start))
+        state = optimizer.state
+        self._moments = {name: layout.flattened(state.moments[name], model.device) for name in ADAM_MOMENTS}
+        moments = {name: layout.views(flat) for name, flat in self._moments.items()}
+        self._optimizer = replace(optimizer, state=replace(state, weights={}, moments=moments))
+
+        length = _STRETCH_ON_A_CPU if model.device.type == "cpu" else _STRETCH_ON_A_GPU
+        self._stretches = [
+            (slice(start, min(start + length, end)), group.get("weight_decay", self._adam["weight_decay"]))
+            for group, (first, end) in zip(groups, layout.group_bounds, strict=True)
+            for start in range(first, end, length)
+        ]
+        self._scratch = self._start.new_empty(3, min(length, layout.size))
+        self._norms: list[Tensor] = []
+
+    def set_rate(self, learning_rate: float) -> None:
+        self._rate = learning_rate
+
+    @contextmanager
+    def updated(self, gradient: Gradient) -> Iterator[None]:
+        self.write(gradient, self._room)
+        with self.layout.holding(self._room.views):
+            yield
+
+    def write(self, gradient: Gradient, room: Weights) -> None:
+        """The updated weights. Until then `room` holds the gradient, so the update takes no other memory."""
+        total = list(room.views.values())
+        torch._foreach_copy_(total, list(gradient.known))
+        if gradient.loss:
+            add_gradient(gradient.loss(self.model), self.model, total)
+        self._descend(room.flat)
+
+    @torch.no_grad()
+    def _descend(self, flat: Tensor) -> None:
+        """Clipping as DeepSpeed does it, and then the engine's own Adam kernel on copies of the moments."""
+        norms = torch._foreach_norm([flat[stretch] for stretch, _ in self._stretches])
+        norm = torch.stack(norms).double().norm().float()
+        self._norms.append(norm)
+        clipping = self._config["gradient_clipping"]
+        scale = 1 / ((norm + 1e-6) / clipping).clamp(min=1) if clipping else torch.ones_like(norm)
+        steps = flat.new_full([len(self._stretches)], self._optimizer.state.adam_step)
+        (beta1, beta2), eps = self._adam["betas"], self._adam["eps"]
+        for (stretch, decay), step in zip(self._stretches, steps, strict=True):
+            weights = flat[stretch]
+            clipped, *moments = self._scratch[:, : len(weights)]
+            torch.mul(weights, scale, out=clipped)
+            fixed = [self._start, *self._moments.values()]
+            torch._foreach_copy_([weights, *moments], [each[stretch] for each in fixed])
+            rates = {"lr": self._rate, "beta1": beta1, "beta2": beta2, "weight_decay": decay, "eps": eps}
+            tensors = [weights], [clipped], moments[:1], moments[1:]
+            adamw(*tensors, [], [step], fused=True, amsgrad=False, maximize=False, **rates)
+
+    def require_finite(self) -> None:
+        norms, self._norms = self._norms, []
+        if norms and not torch.stack(norms).isfinite().all():
+            vars(self).pop("_room", None)  # The gaps between its tensors are no longer 0.
+            raise NotFiniteError
+
+    def check_once(self, gradient: Gradient) -> None:
+        if self._is_checked:
+            return
+        theirs = self._through_the_engine(gradient)
+        gc.collect()  # An engine's tensors sit in reference cycles.
+        return_freed_memory()
+        start = self.layout.views(self._start)
+        with self.updated(gradient):
+            size, gap = (_distance(theirs, other) for other in (start, self._room.views))
+        del theirs
+        return_freed_memory()
+        if not gap <= AGREEMENT * size:
+            raise UserError(
+                f"At step {self._optimizer.state.step:,}, dsprobe's update differs from DeepSpeed's by "
+                f"{gap:.2g}, where its norm is {size:.2g}. Nothing was recorded for it. Send every arm "
+                "through DeepSpeed with --set trials.through_engine=true."
+            )
+        self._is_checked = True
+
+    def _through_the_engine(self, gradient: Gradient) -> dict[str, Tensor]:
+        """The updated weights by name. An engine ties itself to its parameters, so it gets a twin's."""
+        vars(self).pop("_room", None)
+        return_freed_memory()
+        shared = {id(each): nn.Parameter(each.data, each.requires_grad) for each in self.model.parameters()}
+        twin = copy.deepcopy(self.model, shared)
+        with engine_at_checkpoint(twin, self._config, self._optimizer) as engine:
+            engine.set_rate(self._rate)
+            return_freed_memory()
+            step_engine(engine, gradient)
+            return {name: parameter.detach() for name, parameter in trained_parameters(twin).items()}
+
+    @cached_property
+    def _room(self) -> Weights:
+        flat = torch.zeros_like(self._start)
+        return Weights(flat, self.layout.views(flat))
+
+
+def _distance(first: dict[str, Tensor], second: dict[str, Tensor]) -> float:
+    return float(torch.stack([torch.dist(first[name], second[name]) for name in first]).norm())

@@ -1,0 +1,98 @@
+"""Updates from a checkpoint that are undone again: what a trial needs of them, and those of the engine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from dsprobe.checkpoints.training_state import SavedOptimizer
+from dsprobe.engine.config import Config
+from dsprobe.engine.state import Snapshot, load_state
+from dsprobe.engine.update import Engine, loss_with_gradient, start_engine
+from dsprobe.model.parameters import trained_parameters
+
+
+class NotFiniteError(ArithmeticError):
+    """An update's gradient was not finite."""
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """What an update descends: a gradient that is known already, plus that of a loss on a few more rows."""
+
+    known: Sequence[Tensor]  # for each trained parameter
+    loss: Callable[[Any], Tensor] | None = None  # of a model
+
+    def as_loss(self, model: Any) -> Tensor:
+        shared = loss_with_gradient(model, self.known)
+        return shared + self.loss(model) if self.loss else shared
+
+
+class Updates(Protocol):
+    """Outside `updated`, the model has the checkpoint's weights."""
+
+    @property
+    def model(self) -> Any: ...
+
+    def set_rate(self, learning_rate: float) -> None: ...
+
+    def updated(self, gradient: Gradient) -> AbstractContextManager[None]: ...
+
+    def check_once(self, gradient: Gradient) -> None:
+        """Hold this update against the engine's, unless one has been."""
+
+    def require_finite(self) -> None:
+        """Raises NotFiniteError if an update since the last call was not, and has not raised it yet."""
+
+
+class EngineUpdates:
+    """They step DeepSpeed's engine, as often as a trajectory needs, and copy its state back afterwards."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self._snapshot = engine, Snapshot(engine)
+
+    @property
+    def model(self) -> Any:
+        return self.engine.model
+
+    def set_rate(self, learning_rate: float) -> None:
+        self.engine.set_rate(learning_rate)
+
+    @contextmanager
+    def updated(self, gradient: Gradient) -> Iterator[None]:
+        with self.rolling_back():
+            self.step(gradient)
+            yield
+
+    @contextmanager
+    def rolling_back(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._snapshot.roll_back()
+
+    def step(self, gradient: Gradient) -> None:
+        step_engine(self.engine, gradient)
+
+    def check_once(self, gradient: Gradient) -> None:
+        """The engine is the authority."""
+
+    def require_finite(self) -> None:
+        """`step` raises at once."""
+
+
+def step_engine(engine: Engine, gradient: Gradient) -> None:
+    if not engine.update([lambda: gradient.as_loss(engine.model)]):
+        raise NotFiniteError
+
+
+@contextmanager
+def engine_at_checkpoint(model: Any, config: Config, optimizer: SavedOptimizer) -> Iterator[Engine]:
+    """With the model's own weights, and that state of Adam."""
+    weights = {name: parameter.detach() for name, parameter in trained_parameters(model).items()}
+    with start_engine(model, config, optimizer.decays) as engine:
+        load_state(engine, replace(optimizer.state, weights=weights))
+        del weights, optimizer  # The engine has its own copies.
+        yield engine

@@ -1,0 +1,92 @@
+"""How much memory this process holds and may take, on the device that it computes on."""
+
+import ctypes
+import gc
+import platform
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from dsprobe.runtime.devices import local_processes, uses_gpu
+from dsprobe.runtime.errors import UserError
+
+# The numbers of two options of glibc's mallopt.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def held_memory() -> int:
+    import torch
+
+    return torch.cuda.memory_reserved() if uses_gpu() else psutil.Process().memory_info().rss
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held so far."""
+    import torch
+
+    if uses_gpu():
+        return torch.cuda.max_memory_reserved()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if platform.system() == "Darwin" else 1024)
+
+
+def usable_memory() -> int:
+    """The most that this process could hold: all of a GPU's, or its share of the machine's or the job's."""
+    import torch
+
+    if uses_gpu():
+        return torch.cuda.mem_get_info()[0] + held_memory()
+    if local_processes() > 1:  # The others are growing too, so what is free now says little.
+        return min(psutil.virtual_memory().total, *_cgroup_limits()) // local_processes()
+    return min(psutil.virtual_memory().available + held_memory(), *_cgroup_limits())
+
+
+def require_memory(needed: int, work: str, fix: str) -> None:
+    if needed > (usable := usable_memory()):
+        raise UserError(
+            f"{work} needs about {describe_memory(needed)}, and there is {usable / 1e9:.1f}. {fix}"
+        )
+
+
+def describe_memory(size: int) -> str:
+    return f"{size / 1e9:.1f} GB of {'GPU ' if uses_gpu() else ''}memory"
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """What a container or a scheduler allows, under either version of control groups. psutil ignores them."""
+    yield 2**63
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for level in [Path(group), *Path(group).parents]:
+                file = Path(f"/sys/fs/cgroup/{controllers}{level}") / name
+                if file.is_file() and (limit := file.read_text().strip()).isdigit():
+                    yield int(limit)
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Have glibc reuse large blocks. By default it unmaps each, and every step pays for fresh pages."""
+    if libc := _glibc():
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:
+        gc.collect()  # An engine's tensors sit in reference cycles.
+        return_freed_memory()
+
+
+def return_freed_memory() -> None:
+    """Before work whose blocks are of other sizes, and so would not fit the holes."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL("libc.so.6") if platform.libc_ver()[0] == "glibc" else None
