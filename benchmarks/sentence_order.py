@@ -8,7 +8,7 @@ import json
 import random
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import fsspec
@@ -33,15 +33,17 @@ class Pairs(NamedTuple):
 
 
 def chunks_of(text: str, tokenizer: Any) -> Iterator[Chunk]:
-    """Runs of two or more whole sentences that fit a row. None is cut, so no edge betrays the order."""
-    chunk: Chunk = []
-    sentences = tokenizer(_SENTENCE_END.split(text), add_special_tokens=False, verbose=False)["input_ids"]
-    for sentence in filter(None, sentences):
-        if sum(map(len, chunk)) + len(sentence) > _ROOM:
-            if len(chunk) > 1:
-                yield chunk
-            chunk = []
-        chunk.append(sentence)
+    """From each sentence on, the two or more whole ones that fit a row. None is cut.
+
+    If each chunk began where the last ended, it would begin with a sentence that was too long to fit. The
+    rule "the longer part comes first" is then right in 61% of pairs, and a model learns that instead.
+    """
+    encoded = tokenizer(_SENTENCE_END.split(text), add_special_tokens=False, verbose=False)["input_ids"]
+    sentences = list(filter(None, encoded))
+    for start in range(len(sentences)):
+        lengths = accumulate(map(len, sentences[start : start + _ROOM]))
+        if (count := sum(length <= _ROOM for length in lengths)) > 1:
+            yield sentences[start : start + count]
 
 
 def pairs_of(chunks: list[Chunk], tokenizer: Any) -> Pairs:
@@ -56,6 +58,16 @@ def pairs_of(chunks: list[Chunk], tokenizer: Any) -> Pairs:
         swapped.append(int(is_swapped))
     inputs = dict(transformers.DataCollatorForLanguageModeling(tokenizer)(rows))
     return Pairs(inputs, inputs.pop("labels"), torch.tensor(swapped))
+
+
+def longer_comes_first(batches: list[Pairs]) -> float:
+    """The accuracy of that rule, which reads no word."""
+    is_right = []
+    for pairs in batches:
+        second = pairs.inputs["token_type_ids"].sum(dim=1)
+        first = pairs.inputs["attention_mask"].sum(dim=1) - second - 1  # Each has its [SEP].
+        is_right.append((first < second) == pairs.swapped.bool())
+    return float(torch.cat(is_right).float().mean())
 
 
 def words_loss_and_order_logits(model: Any, pairs: Pairs, bf16: bool) -> tuple[torch.Tensor, torch.Tensor]:
@@ -94,6 +106,11 @@ def main() -> None:
     del documents[::HELD_OUT_EVERY]
     training = list(chain(*documents))
     held_out = [pairs_of(unseen[at : at + BATCH_ROWS], tokenizer) for at in range(0, len(unseen), BATCH_ROWS)]
+
+    print(
+        f"The rule that the longer part comes first is right in {longer_comes_first(held_out):.1%}",
+        flush=True,
+    )
 
     model = transformers.BertForPreTraining(transformers.BertConfig(**SIZES))
     optimizer = torch.optim.AdamW(model.parameters(), RATE, eps=1e-6, fused=True)
