@@ -26,8 +26,9 @@ class Gradient:
     loss: Callable[[Any], Tensor] | None = None  # of a model
 
     def as_loss(self, model: Any) -> Tensor:
-        shared = loss_with_gradient(model, self.known)
-        return shared + self.loss(model) if self.loss else shared
+        # The later term is differentiated first. The other's tensors are then added to it one at a time.
+        own = self.loss(model) if self.loss else 0
+        return own + loss_with_gradient(model, self.known)
 
 
 class Updates(Protocol):

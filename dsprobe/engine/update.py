@@ -91,6 +91,7 @@ def start_engine(
         setattr(model.get_submodule(owner), attribute, frequencies[name].to(buffer.device))
     if engine.world_size == 1:
         _skip_needless_copies(engine.optimizer)
+        return_freed_memory()
     try:
         yield Engine(model, engine)
     finally:
@@ -112,6 +113,7 @@ def _skip_needless_copies(zero: Any) -> None:
         if (working.dtype, working.shape) == (master.dtype, master.shape):
             working.data = zero.parallel_partitioned_bit16_groups[group][0].data = master.data
             zero._update_model_bit16_weights(group)
+    zero._link_all_hp_params()  # The old links hold views of the second copy.
 
 
 def _reusing_flat_gradients() -> Callable[[Sequence[Tensor], int], Tensor]:

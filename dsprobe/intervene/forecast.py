@@ -47,7 +47,10 @@ def forecast(
     trials = _trials(work)
     typical = sorted(trials, key=_prompts)[len(trials) // 2]
     sample = series.sampler.background_batch(0, 0, min(experiment.batch_size, rows_at_once(runner.model)))
+    runner.background(0, sample[:2], nominal_targets=1)  # The first is slow: it chooses its kernels.
+    started = _now()
     background = runner.background(0, sample, nominal_targets=1)
+    seconds_a_row = (_now() - started) / len(sample)
 
     def update() -> None:
         with runner.explaining_divergence(), runner.updates.updated(runner.gradient(background, premises)):
@@ -57,7 +60,6 @@ def forecast(
     update()  # The first is slow: it allocates.
     seconds_an_update, seconds_of_other_text = _timed(update), _timed(runner.loss_on_other_text)
     seconds_a_prompt = _timed(lambda: list(map(runner.score, typical.all_statements))) / _prompts(typical)
-    seconds_a_row = _timed(lambda: runner.background(0, sample, nominal_targets=1)) / len(sample)
 
     # Each of a trial's repeats pays its share of the priors. At each scored update it is scored after the
     # sham, each arm and its parts.
@@ -106,8 +108,12 @@ def _prompts(trial: EncodedTrial) -> int:
 
 
 def _timed(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
+    started = _now()
     work()
+    return _now() - started
+
+
+def _now() -> float:
     if uses_gpu():
         torch.cuda.synchronize()
-    return time.perf_counter() - started
+    return time.perf_counter()
