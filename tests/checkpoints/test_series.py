@@ -86,5 +86,7 @@ def test_a_second_experiment_has_the_runs_own_models_and_corpus(tmp_path):
     pd.testing.assert_frame_equal(observations(run, "same"), observations(run))
     succeeds("intervene", "--run", run, "--name", "still", "--set", "trials.learning_rate=0")
     still = observations(run, "still")
-    assert still["posterior_logp"].equals(observations(run)["prior_logp"])
+    assert still["posterior_logp"].equals(still["sham_logp"])
+    # Priors are scored in batches of another shape, and so round otherwise.
+    assert still["posterior_logp"].to_numpy() == pytest.approx(observations(run)["prior_logp"], abs=1e-5)
     succeeds("verify", run)

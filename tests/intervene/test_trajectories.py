@@ -108,6 +108,7 @@ def followed(tiny_run, tmp_path_factory):
     run = root / "run"
     succeeds("pretrain", "--recipe", TINY, "--run", run, "--set", "model.dropout=0.1", *SHORT)
     succeeds("intervene", "--run", run)
+    succeeds("intervene", "--run", run, "--name", "stepped", "--set", "trials.through_engine=true")
     succeeds("intervene", "--run", run, "--name", "long", "--set", "trials.updates=4")
     return run
 
@@ -117,7 +118,9 @@ def test_the_first_update_is_the_single_one(followed):
     rows = observations(followed, "long")
     assert list(rows["update"].unique()) == [1, 2, 3, 4]
     first = rows[(rows["update"] == 1) & ~rows["premise"].str.endswith("(untaught)")].reset_index(drop=True)
-    pd.testing.assert_frame_equal(first, observations(followed), check_exact=True)
+    pd.testing.assert_frame_equal(first, observations(followed, "stepped"), check_exact=True)
+    # The closed form rounds otherwise than the engine, by a unit or two in fp32's last place.
+    pd.testing.assert_frame_equal(first, observations(followed), rtol=0, atol=2e-6)
     at_first = analysis.estimates(rows).query("update == 1 and measure == 'net_pmi'").reset_index(drop=True)
     single = analysis.estimates(first).query("measure == 'net_pmi'").reset_index(drop=True)
     pd.testing.assert_frame_equal(at_first, single, check_dtype=False, check_categorical=False)

@@ -57,8 +57,7 @@ def test_pythias_priors_are_those_of_transformers_where_both_round_alike():
     name = "EleutherAI/pythia-14m"
     rows, tokenizer = probed(name), AutoTokenizer.from_pretrained(name)
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    for _, trial in rows.groupby("trial"):
-        assert_agree(trial["prior_logp"], batched_causal_logp(model, tokenizer, trial))
+    assert_agree(rows["prior_logp"], batched_causal_logp(model, tokenizer, rows))
 
     model, encoder = model.double(), CAUSAL.cloze_encoder(tokenizer, "strict")
     clozes = [encoder.cloze(Frame(*row.prompt.split("[MASK]")), row.object) for row in rows.itertuples()]
