@@ -3,7 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 # The tests' models are too small to use a second thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n logical --maxprocesses 4 --dist worksteal
-GPU_BENCHMARKS := pretrain-mini pretrain-base pretrain-paper intervene-paper intervene-shared finetune batches
+GPU_BENCHMARKS := pretrain-mini pretrain-base pretrain-paper pretrain-causal \
+	intervene-paper intervene-shared trajectory finetune batches
 BENCHMARK_OPTIONS ?= --tokenizer from-corpus
 
 .PHONY: install demo test test-slow test-all lint gpu-check
