@@ -120,7 +120,11 @@ def ours(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Rou
             loaded = now()
             background = new_background(runner)
             with_gradient = now()
-            runner.updates.check_once(runner.gradient(background, trials.encoded[0].premises["super"]))
+            first_arm = runner.gradient(background, trials.encoded[0].premises["super"])
+            runner.updates.check_once(first_arm)
+            # The check hands the heap back. A run grows it again once a checkpoint, and not in every trial.
+            with runner.updates.updated(first_arm):
+                runner.score(trials.encoded[0].asked)
             checked = now()
 
             def sham_update() -> None:
@@ -169,7 +173,7 @@ def stock(bench: Bench, whole: Design | None = None) -> Iterator[Callable[[], Ro
         def take_round() -> Round:
             encoded = next(endless)
             arms: list[float] = []
-            for premises in encoded.premises.values():
+            for premises in 2 * list(encoded.premises.values()):
                 if sum(arms) < _LONG_ENOUGH_SECONDS:
                     arms.append(seconds_each(partial(arm, encoded, premises)))
             # The quickest, so that neither a cold start nor a busy moment is multiplied by 534.
