@@ -150,7 +150,8 @@ def test_a_killed_experiment_loses_one_trajectory_at_most(followed, tmp_path, mo
 @pytest.mark.slow
 def test_the_report_draws_the_curves_and_keeps_one_row_for_each_key(followed, tmp_path):
     run = shutil.copytree(followed, tmp_path / "run")
-    shutil.rmtree(run / "interventions" / "main")
+    for single_updates in ("main", "stepped"):
+        shutil.rmtree(run / "interventions" / single_updates)
     succeeds("report", run)
     assert (run / "report" / "long-trajectory.png").is_file()
     found = pd.read_csv(run / "report" / "estimates.csv")
