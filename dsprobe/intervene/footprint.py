@@ -1,12 +1,14 @@
 """The most memory that probing a model will take, worked out before any of it is taken."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from dsprobe.intervene.runners import is_stacked
 from dsprobe.model.dropout import Dropout
+from dsprobe.model.linear import prefers_onednn
 from dsprobe.model.parameters import trained_parameters
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.gradients import rows_at_once
@@ -20,6 +22,13 @@ _ROWS_TRIED = 2
 _HEAP_FOR_ACTIVATIONS = 1.5  # times their bytes: the backward pass's own, and holes that do not fit the next
 
 
+class Footprint(NamedTuple):
+    """In bytes."""
+
+    peak: int
+    ceiling: float  # the most that may be held between passes, if the peak is to hold
+
+
 def require_room(
     held_before: int,
     model: Any,
@@ -29,8 +38,8 @@ def require_room(
     premises: Batch,
     stored_copies: int,
     most_arms: int,
-) -> int:
-    """Returns the bytes at the peak, for a process that `held_before` the model was loaded.
+) -> Footprint:
+    """Of a process that `held_before` the model was loaded.
 
     `stored_copies` of the model's size are kept throughout: Adam's moments, and an estimate's running means.
     """
@@ -44,19 +53,22 @@ def require_room(
         return copies * sum(sizes) + _HEAP_FOR_ACTIVATIONS * activations + 2 * max(sizes)
 
     of_parts, activations = 2 if settings.parts else 0, max(of_text, of_premises)
+    # oneDNN's kernels split the blocks that a pass has freed, so the next may need as much again.
+    stranded = activations if model.device.type == "cpu" and prefers_onednn() else 0
     if settings.steps_the_engine:  # with a snapshot, the background's gradient and a flat one
-        peak = phase(_ENGINE_COPIES + 5 + of_parts + max(stored_copies - 2, 0), activations)
+        peak = phase(_ENGINE_COPIES + 5 + of_parts + max(stored_copies - 2, 0), activations) + stranded
     else:
         fixed = 2 + stored_copies  # with the checkpoint's weights and the background's gradient
         updated = 2 + most_arms if is_stacked(model, settings) else 1 + of_parts
-        peak = max(phase(fixed + updated, activations), phase(fixed + _ENGINE_COPIES, of_premises / 2))
+        engines_check = phase(fixed + _ENGINE_COPIES, of_premises / 2)
+        peak = max(phase(fixed + updated, activations) + stranded, engines_check)
 
     fixes = ["shorter rows (training.length)", "fewer trials.premises"]
     fixes += ["no trials.parts"] if settings.parts else []
     fixes += ["trials.through_engine=false"] if settings.through_engine else []
     needed = held_before + round(peak)
     require_memory(needed, "Probing this model", f"Use {', '.join(fixes)}, or a larger machine.")
-    return needed
+    return Footprint(needed, ceiling=needed - stranded if stranded else math.inf)
 
 
 def _activations_of_a_row(model: Any, objective: Objective, rows: Batch) -> float:

@@ -19,6 +19,7 @@ from dsprobe.intervene.trajectory import Trajectories
 from dsprobe.intervene.trial import TrialRunner
 from dsprobe.intervene.unfinished import UnfinishedTrials
 from dsprobe.runtime.console import Advance, progress, say
+from dsprobe.runtime.memory import memory_ceiling
 from dsprobe.runtime.ranks import Ranks, lone_rank
 
 # The trials of some parts, by the part's number.
@@ -44,8 +45,10 @@ def probe_checkpoints(paths: ExperimentPaths, ranks: Ranks) -> None:
     trials = sum(len(part) for parts in work.values() for part in parts.values())
     at_one_rate = trials if experiment.settings.updates == 1 else update_count(experiment, work)
     with lone_rank():
-        say(describe_forecast(*probing.rehearse(work)))
-        with progress("Intervening", at_one_rate * len(experiment.settings.learning_rate)) as advance:
+        seconds, footprint = probing.rehearse(work)
+        say(describe_forecast(seconds, footprint.peak))
+        total = at_one_rate * len(experiment.settings.learning_rate)
+        with memory_ceiling(footprint.ceiling), progress("Intervening", total) as advance:
             for step, parts in work.items():
                 gc.collect()  # The last checkpoint's tensors sit in reference cycles.
                 _probe_checkpoint(paths, probing, step, parts, advance)

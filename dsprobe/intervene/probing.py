@@ -14,7 +14,7 @@ from dsprobe.checkpoints.training_state import SavedOptimizer
 from dsprobe.intervene.encoding import EncodedTrial, TrialEncoder
 from dsprobe.intervene.estimator import StateEstimator
 from dsprobe.intervene.experiment import Experiment, collateral_text
-from dsprobe.intervene.footprint import require_room
+from dsprobe.intervene.footprint import Footprint, require_room
 from dsprobe.intervene.forecast import Seconds, Work, forecast
 from dsprobe.intervene.prior_scores import PriorBatches
 from dsprobe.intervene.runners import Runners
@@ -61,13 +61,13 @@ class Probing:
             return_freed_memory()
             yield runner
 
-    def rehearse(self, work: Work) -> tuple[Seconds, int]:
-        """How long the work will take, and its bytes at the peak. Refuses work that cannot fit."""
+    def rehearse(self, work: Work) -> tuple[Seconds, Footprint]:
+        """The time and the memory that the work will take. Refuses work that cannot fit."""
         trials, runners = [trial for part in self.parts for trial in part], self._runners
         return_freed_memory()
         held_before = held_memory()
         model, optimizer = self._load(max(work))
-        peak = require_room(
+        footprint = require_room(
             held_before,
             model,
             self.series.sampler,
@@ -80,7 +80,7 @@ class Probing:
         with runners.at(model, optimizer) as runner:
             del optimizer
             return_freed_memory()
-            return forecast(runner, self.experiment, self.series, self._estimator, work), peak
+            return forecast(runner, self.experiment, self.series, self._estimator, work), footprint
 
     def _load(self, step: int) -> tuple[Any, SavedOptimizer]:
         return_freed_memory()

@@ -12,6 +12,7 @@ from dsprobe.model.dropout import Dropout
 from dsprobe.model.parameters import trained_parameters
 from dsprobe.objectives.batches import Batch
 from dsprobe.objectives.objective import Objective
+from dsprobe.runtime.memory import return_excess_memory
 
 
 def rows_at_once(model: Any) -> int:
@@ -47,3 +48,4 @@ def add_gradient(loss: Tensor, model: Any, total: Sequence[Tensor]) -> None:
         for parameter, sum_so_far in zip(parameters, total, strict=True):
             hooks.enter_context(parameter.register_hook(partial(add_and_free, sum_so_far)))
         torch.autograd.grad(loss, parameters, allow_unused=True)
+    return_excess_memory()

@@ -2,10 +2,12 @@
 
 import ctypes
 import gc
+import math
 import platform
 import resource
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +18,10 @@ from dsprobe.runtime.errors import UserError
 
 # The numbers of two options of glibc's mallopt.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# Under this many bytes, fresh pages cost more than the memory is worth.
+_LOWEST_CEILING = 10**9
+
+_ceiling: ContextVar[float] = ContextVar("ceiling", default=math.inf)
 
 
 def held_memory() -> int:
@@ -85,6 +91,22 @@ def return_freed_memory() -> None:
     """Before work whose blocks are of other sizes, and so would not fit the holes."""
     if libc := _glibc():
         libc.malloc_trim(0)
+
+
+@contextmanager
+def memory_ceiling(size: float) -> Iterator[None]:
+    """Within this, `return_excess_memory` acts once the process holds more than `size` bytes."""
+    outer = _ceiling.set(max(size, _LOWEST_CEILING))
+    try:
+        yield
+    finally:
+        _ceiling.reset(outer)
+
+
+def return_excess_memory() -> None:
+    """For the end of a pass."""
+    if psutil.Process().memory_info().rss > _ceiling.get():
+        return_freed_memory()
 
 
 @cache
