@@ -86,7 +86,7 @@ def test_torchrun_restarts_a_killed_rank_and_no_part_is_lost_or_made_twice(tiny_
         "--master-port",
         free_port(),
     ]
-    with started(["torchrun", *options, "launch/intervene.py", "--run", run_copy]) as launcher:
+    with started(["torchrun", *options, "--", "launch/intervene.py", "--run", run_copy]) as launcher:
         while len(list(main.glob("step-*/part-*"))) < 2:
             assert launcher.poll() is None, launcher.stdout.read()
             time.sleep(0.005)
