@@ -28,7 +28,7 @@ def test_the_causal_baseline_has_dsprobes_loss(tiny_run):
 
 @pytest.mark.exhaustive
 def test_the_command_prints_a_ratio_and_only_json():
-    options = ["--tokenizer", "from-corpus", "--rounds", 1, "--json"]
+    options = ["--tokenizer", "from-corpus", "--rounds", "1", "--json"]
     result = json.loads(
         subprocess.check_output([sys.executable, "-m", "benchmarks", "batches", *options], cwd=ROOT)
     )
