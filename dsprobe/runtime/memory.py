@@ -27,7 +27,7 @@ _ceiling: ContextVar[float] = ContextVar("ceiling", default=math.inf)
 def held_memory() -> int:
     import torch
 
-    return torch.cuda.memory_reserved() if uses_gpu() else psutil.Process().memory_info().rss
+    return torch.cuda.memory_reserved() if uses_gpu() else _resident_memory()
 
 
 def peak_memory() -> int:
@@ -59,6 +59,10 @@ def require_memory(needed: int, work: str, fix: str) -> None:
 
 def describe_memory(size: int) -> str:
     return f"{size / 1e9:.1f} GB of {'GPU ' if uses_gpu() else ''}memory"
+
+
+def _resident_memory() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def _cgroup_limits() -> Iterator[int]:
@@ -104,8 +108,8 @@ def memory_ceiling(size: float) -> Iterator[None]:
 
 
 def return_excess_memory() -> None:
-    """For the end of a pass."""
-    if psutil.Process().memory_info().rss > _ceiling.get():
+    """For the end of a pass: a heap whose freed blocks get split would otherwise keep growing."""
+    if _resident_memory() > _ceiling.get():
         return_freed_memory()
 
 
