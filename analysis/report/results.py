@@ -1,25 +1,19 @@
-"""All that a report says of a run, read from its folder and estimated."""
+"""All that a report says of a run, and the views of it that its sections take."""
 
-import io
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from analysis.designs.design import Design
-from analysis.errors import UserError
 from analysis.report.any_design import presentation_of
 from analysis.report.content import arrow
-from analysis.report.finetuning_results import SeriesResults, load_series
+from analysis.report.finetuning_results import SeriesResults
 from analysis.report.numbers import Unit
 from analysis.report.presentation import Presentation, Quantity
-from analysis.stats import cooccurrence
-from analysis.stats.estimates import estimates
 from analysis.stats.measures import COLLATERAL, MEASURES, SHARE
-from analysis.stats.observations import by_learning_rate, design_of, taught_and_untaught
-from analysis.stats.trends import Periods, judge, same_model_in_both
+from analysis.stats.trends import Periods
 from analysis.store.columns import WHOLE_UPDATE
 from analysis.store.experiment import (
     Estimator,
@@ -27,14 +21,11 @@ from analysis.store.experiment import (
     ProbedCheckpoint,
 )
 from analysis.store.manifest import Manifest
-from analysis.store.metrics import read_metrics
-from analysis.store.parts import read_cooccurrence, read_observations
-from analysis.store.paths import ExperimentPaths, RunPaths
+from analysis.store.paths import RunPaths
 from analysis.store.plan import batch_rows
-from analysis.store.progress import planned_steps, stages
-from analysis.wording.table import ItemRows, read_stored_table
+from analysis.wording.table import ItemRows
 
-_NO_MOMENTS = "no Adam moments yet"
+NO_MOMENTS = "no Adam moments yet"
 
 
 @dataclass(frozen=True)
@@ -192,7 +183,7 @@ class ExperimentResults:
     @property
     def has_steps(self) -> bool:
         """False for a lone named model that does not say its step."""
-        return _has_steps(self.record)
+        return has_steps(self.record)
 
     @property
     def at_last(self) -> str:
@@ -202,7 +193,7 @@ class ExperimentResults:
     @property
     def is_untrained(self) -> bool:
         """Whether only step 0 has been probed, where Adam has no moments."""
-        return self.last_step == 0 and (self.estimates["note"] == _NO_MOMENTS).any()
+        return self.last_step == 0 and (self.estimates["note"] == NO_MOMENTS).any()
 
     def has(self, contrast: str, target: str, measure: str) -> bool:
         return len(self.curve(contrast, target, measure)) > 0
@@ -214,7 +205,7 @@ class ExperimentResults:
     def trained_curve(self, contrast: str, target: str, measure: str) -> pd.DataFrame:
         """As `curve`, without a step 0 whose update is of another size altogether."""
         curve = self.curve(contrast, target, measure)
-        return curve[curve["note"] != _NO_MOMENTS]
+        return curve[curve["note"] != NO_MOMENTS]
 
 
 @dataclass(frozen=True)
@@ -228,7 +219,7 @@ class RunResults:
     unfinished: list[tuple[str, str]]  # what is missing, and the command that supplies it
 
 
-def _has_steps(record: ExperimentRecord) -> bool:
+def has_steps(record: ExperimentRecord) -> bool:
     return not record.released or record.released.models[0].step is not None
 
 
@@ -237,124 +228,3 @@ def pick(table: pd.DataFrame, contrast: str, target: str, measure: str) -> pd.Da
     return table[
         (table["contrast"] == contrast) & (table["target"] == target) & (table["measure"] == measure)
     ]
-
-
-def load_results(run: RunPaths) -> RunResults:
-    """Read and analyse whatever a run holds, finished or not."""
-    manifest = Manifest.find(run)
-    experiments = [_load_experiment(paths, manifest) for paths in run.experiments() if paths.started_steps()]
-    unfinished = [(str(stage), stage.command) for stage in stages(run) if not stage.is_done]
-    metrics = pd.DataFrame(read_metrics(run), dtype=float)
-    scored = [each for each in load_series(run) if len(each.scores)]
-    return RunResults(run.root.resolve().name, run, manifest, metrics, experiments, scored, unfinished)
-
-
-def load_last_step(paths: ExperimentPaths) -> ExperimentResults:
-    """Of an experiment that is complete at a trained checkpoint."""
-    results = (
-        _load_experiment(paths, Manifest.find(paths.run), slice(-1, None)) if paths.started_steps() else None
-    )
-    if not results or results.is_partial or results.is_untrained:
-        raise UserError(
-            f"The experiment {paths.name} is not complete at any trained checkpoint. "
-            f"Run `{paths.resume_command}`."
-        )
-    return results
-
-
-def _load_experiment(
-    paths: ExperimentPaths, manifest: Manifest | None, of_steps: slice = slice(None)
-) -> ExperimentResults:
-    record, started = ExperimentRecord.read(paths.record), paths.started_steps()
-    record.require_items(paths)
-    complete = [step for step in started if not paths.absent_parts(step, record.parts)]
-    # A checkpoint with some of its trials has other items, and would put a false bend in every curve.
-    observations = read_steps(paths.run, paths, complete[of_steps] or started[-1:])
-    schedule = _schedule(paths.run, manifest, record)
-    return replace(
-        analyse(paths.name, record, observations, schedule, _read_counts(paths)),
-        is_partial=not complete,
-        is_causal=_is_causal(manifest, record),
-        items=read_stored_table(paths.items),
-    )
-
-
-def _is_causal(manifest: Manifest | None, record: ExperimentRecord) -> bool:
-    if record.released:
-        return record.released.objective == "causal"
-    return manifest is not None and manifest.recipe["training"].get("objective") == "causal"
-
-
-def read_steps(run: RunPaths, paths: ExperimentPaths, steps: Sequence[int]) -> pd.DataFrame:
-    return read_observations(run, paths, steps, as_categories=True)
-
-
-def _schedule(run: RunPaths, manifest: Manifest | None, record: ExperimentRecord) -> Schedule:
-    trend = manifest.recipe["trend"] if manifest and not record.released else {}
-    ranges = [trend["early"], trend["late"]] if trend.get("early") else []
-    return Schedule(planned_steps(run, manifest, record), ranges)
-
-
-def _read_counts(paths: ExperimentPaths) -> pd.DataFrame | None:
-    data = read_cooccurrence(paths)
-    return pd.read_csv(io.BytesIO(data), dtype=int) if data else None
-
-
-def analyse(
-    name: str,
-    record: ExperimentRecord,
-    observations: pd.DataFrame,
-    schedule: Schedule,
-    counts: pd.DataFrame | None,
-) -> ExperimentResults:
-    """Estimate everything from an experiment's observations, and from its co-occurrence `counts` if any."""
-    states = observations.groupby("step")["optimizer_state"].first().astype(str)  # by step
-    design = design_of(observations, record.design)
-    periods = Periods.of(states.index, schedule.ranges)
-    at_each_rate, first_update = _at_first_update(observations)
-    by_rate = dict(by_learning_rate(at_each_rate))
-    first, rate = by_rate[record.learning_rates[0]], record.learning_rates[0]
-    trends = (judge(rows, design, periods).assign(learning_rate=each) for each, rows in by_rate.items())
-    last = first[(first["step"] == states.index[-1]) & (first["part"] == WHOLE_UPDATE)]
-    by_relation = pd.concat(
-        estimates(rows, design).assign(relation=relation)
-        for relation, rows in last.groupby("relation", observed=True)
-    )
-    table = pd.concat(estimates(rows, design) for _, rows in observations.groupby("step"))
-    table["optimizer_state"] = table["step"].map(states)
-    # Each note, and the rows that it applies to. A row gets the first that does.
-    notes = {
-        _NO_MOMENTS: ((table["step"] == 0) & _has_steps(record))
-        & (table["optimizer_state"] == "saved")
-        & (table["measure"] != "prior_logp"),
-        "too few classes or objects for an interval": table["low"].isna(),
-    }
-    compared_states = " and ".join(states[periods.early + periods.late].unique())
-    if counts is None:
-        by_cooccurrence = pd.DataFrame(columns=cooccurrence.COLUMNS)
-    else:
-        by_cooccurrence = cooccurrence.by_cooccurrence(last, design, counts)
-    return ExperimentResults(
-        name=name,
-        record=record,
-        design=design,
-        schedule=schedule,
-        last=last,
-        all_estimates=table.assign(note=np.select(list(notes.values()), list(notes), "")),
-        first_update=first_update,
-        by_relation=by_relation.assign(optimizer_state=states.iloc[-1]),
-        cooccurrence=by_cooccurrence.assign(
-            step=states.index[-1], optimizer_state=states.iloc[-1], learning_rate=rate
-        ),
-        periods=periods,
-        all_trends=pd.concat(trends).assign(optimizer_state=compared_states),
-        repeated_model=same_model_in_both(first, periods),
-    )
-
-
-def _at_first_update(observations: pd.DataFrame) -> tuple[pd.DataFrame, int]:
-    """The taught items' rows at the first update that was scored after an injection, and its number."""
-    taught, _ = taught_and_untaught(observations)
-    update = int(taught["update"][taught["last_injection"] > 0].min())
-    is_first = taught["update"] == update
-    return taught if is_first.all() else taught[is_first], update

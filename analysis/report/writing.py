@@ -16,8 +16,9 @@ from analysis.report.content import Section
 from analysis.report.drawing import STYLE
 from analysis.report.finetuning import series_section
 from analysis.report.items import by_item
+from analysis.report.loading import load_results
 from analysis.report.page import Page, is_free, write_page
-from analysis.report.results import RunResults, load_results
+from analysis.report.results import RunResults
 from analysis.report.sections import experiment_sections
 from analysis.report.training import training_section
 from analysis.stats import cooccurrence

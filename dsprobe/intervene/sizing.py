@@ -11,9 +11,10 @@ import pandas as pd
 
 from analysis.designs.design import Design
 from analysis.report.content import counted, listed
+from analysis.report.loading import load_last_step
 from analysis.report.numbers import in_prose, size_in_prose
 from analysis.report.presentation import Quantity
-from analysis.report.results import ExperimentResults, load_last_step
+from analysis.report.results import ExperimentResults
 from analysis.stats.measures import measure_rows
 from analysis.stats.planning import Pilot, Size
 from analysis.store.columns import FEWEST_CLASSES

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from analysis.report.results import load_last_step
+from analysis.report.loading import load_last_step
 from analysis.stats.measures import measure_rows
 from analysis.stats.planning import Pilot
 from analysis.store.paths import RunPaths

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 import analysis
 from analysis.report.conditions import describe_design
 from analysis.report.content import ReportFigure, Section
+from analysis.report.loading import load_results
 from analysis.report.page import Page, write_page
-from analysis.report.results import load_results
 from analysis.store.manifest import Manifest
 from analysis.store.paths import RunPaths
 from tests.support import TINY, checkpoint, contents, execute, observations, refusal, succeeds
